@@ -4,11 +4,13 @@ BIN := $(VENV)/bin
 GENERATOR := .tools/generator
 BASELINE := protos/baseline.binpb
 
-.PHONY: help demo test chaos bench-faults bench-plan lint format generate api-baseline install clean
+.PHONY: help demo test test-cluster test-compat chaos bench-faults bench-plan lint format generate api-baseline install clean
 
 help:
 	@echo "make demo      set up, then train a model, kill a rank and show the verdict"
 	@echo "make test      set up, then run the tests (ARGS='-m \"not ray\"' for the quick ones)"
+	@echo "make test-cluster  as root, real Ray on three hosts made of namespaces"
+	@echo "make test-compat   fresh installs, the oldest supported Ray and protobuf 4"
 	@echo "make chaos     kill the server and agents 100 times under load, and check that nothing is lost"
 	@echo "make bench-faults  as root, inject real faults and score the verdicts beside stock Ray"
 	@echo "make bench-plan    time plans on a simulated cluster of 2,048 nodes"
@@ -23,6 +25,12 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+test-cluster: install
+	$(BIN)/pytest -m cluster $(ARGS)
+
+test-compat: install
+	$(BIN)/pytest -m compat $(ARGS)
 
 chaos: install
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
