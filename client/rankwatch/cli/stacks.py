@@ -16,6 +16,7 @@ from rankwatch.cli.queries import attempt_option
 from rankwatch.cli.stacks_view import profile_view, stacks_view
 from rankwatch.convert import to_proto
 from rankwatch.new_file import NewFile
+from rankwatch_protos.names import is_made_up
 from rankwatch_protos.v1 import stacks_pb2
 
 
@@ -83,8 +84,7 @@ def profile(
 def _save(taken: models.Profile, new: NewFile, asked: str) -> Path:
     is_trace = taken.format is models.ProfileFormat.TORCH_TRACE
     suffix = ".pt.trace.json" if is_trace else ".svg"
-    # The name that Ray makes up for a run is only a date.
-    name = asked if taken.run_name.startswith("ray_train_run-") else taken.run_name
+    name = asked if is_made_up(taken.run_name) else taken.run_name
     new.name(f"{name[:100]}-rank{taken.rank}", suffix, numbered=True)
     with new.writing():
         if is_trace and new.path.suffix != ".gz":

@@ -1,4 +1,4 @@
-"""Which frames of a stack are the user's."""
+"""Which frames of a stack are the user's, and which are torch's waits."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,9 @@ from rankwatch_protos.v1.pulse_pb2 import Frame
 LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", "/lib/python3", "/rankwatch_hook/")
 # Ray unpacks a job's own files here, which may be under any of those.
 OWN_FOLDERS = ("/working_dir_files/",)
+C10D_FILE = "torch/distributed/distributed_c10d.py"
+# DDP waits for its gradients in here, where no frame names the collective.
+AUTOGRAD_FUNCTION = "_engine_run_backward"
 
 
 def is_users(frame: Frame) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Sequence
 
+from rankwatch_protos.names import is_made_up
 from rankwatch_protos.v1 import gcs_pb2 as pb
 from rankwatch_protos.v1.run_pb2 import Run
 from rankwatch_server.gcs.calls import Gcs
@@ -85,9 +86,7 @@ class Owners:
 
 
 def _run_name(run: Run) -> str:
-    """The name that Ray makes up for a run is only a date."""
-    is_made_up = run.name.startswith("ray_train_run-")
-    return f"job {run.job_id}" if run.job_id and is_made_up else f"run {run.name}"
+    return f"job {run.job_id}" if run.job_id and is_made_up(run.name) else f"run {run.name}"
 
 
 def _job_owner(job: pb.GcsJob, ours: set[str]) -> Owner:

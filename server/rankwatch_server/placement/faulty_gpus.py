@@ -6,8 +6,7 @@ from rankwatch_protos.v1.gpu_fault_pb2 import GpuFault
 from rankwatch_protos.v1.job_pb2 import Scaling
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_server.placement.cluster import Cluster
-from rankwatch_server.placement.request import Request
-from rankwatch_server.placement.rooms import Rooms
+from rankwatch_server.placement.rooms import could_hold
 
 FAULTS_SHOWN = 5
 
@@ -21,9 +20,7 @@ def warn_of_faulty_gpus(
         for ray_node in nodes.get(fault.node_id, Node()).ray_nodes:
             by_ray_node.setdefault(ray_node.id, []).append(fault)
     hosts = [host for host in cluster.hosts if host.id in by_ray_node]
-    request = Request.of(scaling, max(1, scaling.workers, scaling.max_workers))
-    matching = Rooms(hosts, request, idle=True).matching.values()
-    suitable = sorted({room.host.id for rooms in matching for room in rooms if room.real})
+    suitable = sorted(host.id for host in could_hold(hosts, scaling))
     found = list({fault.id: fault for key in suitable for fault in by_ray_node[key]}.values())
     if not found:
         return []

@@ -8,7 +8,7 @@ from rankwatch_protos.v1 import plan_pb2 as pb
 from rankwatch_server.placement.cluster import TASKS, Cluster, Host, NodeType
 from rankwatch_server.placement.holders import holders_on
 from rankwatch_server.placement.request import ACCELERATOR, UNIT, Request, with_defaults
-from rankwatch_server.placement.rooms import ENDLESS, Rooms, room_on
+from rankwatch_server.placement.rooms import ENDLESS, Rooms, could_hold, room_on
 from rankwatch_server.placement.scheduler import Outcome, capacity, fewer_that_fit, schedule
 from rankwatch_server.placement.shortfall import explain
 from rankwatch_server.placement.words import counted, listed, needs
@@ -30,8 +30,7 @@ def plan(scaling: job_pb2.Scaling, cluster: Cluster, asked: int = 0) -> pb.Plan:
 def _plan_range(scaling: job_pb2.Scaling, cluster: Cluster, asked: int) -> pb.Plan:
     most, least = Request.of(scaling, scaling.max_workers), max(1, scaling.workers)
     rooms = Rooms(cluster.hosts, most, idle=False)
-    usable = {room for matching in rooms.matching.values() for room in matching}
-    asked = asked or min(most.count, sum(room.pooled for room in usable))
+    asked = asked or min(most.count, sum(room.pooled for room in rooms.suitable()))
     if asked <= least:
         return _plan(scaling, cluster, least)
     answer = _plan(scaling, cluster, asked, rooms)
@@ -78,9 +77,7 @@ def _plan(
 def _say_what_is_quarantined(answer: pb.Plan, scaling: job_pb2.Scaling, cluster: Cluster) -> None:
     """Only of nodes that could hold one of these workers."""
     freed = [replace(host, quarantined=False) for host in cluster.hosts if host.quarantined]
-    request = Request.of(scaling, max(1, scaling.workers))
-    matching = Rooms(freed, request, idle=True).matching.values() if freed else ()
-    if names := sorted({room.host.name for rooms in matching for room in rooms if room.real}):
+    if names := sorted({host.name for host in could_hold(freed, scaling)}):
         verb = "is" if len(names) == 1 else "are"
         answer.reason += f"; {listed(names, '{} other nodes')} {verb} quarantined"
         if not answer.fits:
@@ -103,7 +100,7 @@ def _say_where(answer: pb.Plan, request: Request, outcome: Outcome) -> None:
 
 
 def _say_who_holds(answer: pb.Plan, request: Request, rooms: Rooms, idle_rooms: Rooms) -> None:
-    suitable = {room.host.id for matching in rooms.matching.values() for room in matching}
+    suitable = {room.host.id for room in rooms.suitable()}
     hosts: list[Host] = []
     scarce: set[str] = set()
     for now, idle in zip(rooms.all, idle_rooms.all, strict=True):
@@ -127,7 +124,7 @@ def _outlook(
     if not node_types:
         return pb.FIT_NEVER, "no autoscaler adds nodes"
     # The labels of nodes to come are not known, so each is taken to suit every worker.
-    places = [room.real for room in {r for matching in rooms.matching.values() for r in matching}]
+    places = [room.real for room in rooms.suitable()]
     useful = []
     for kind in node_types:
         each = room_on(_imagined(kind, request), request, idle=True).real

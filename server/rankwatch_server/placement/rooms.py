@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from rankwatch_protos.v1.job_pb2 import Scaling
 from rankwatch_server.placement.cluster import Host
 from rankwatch_server.placement.request import UNIT, Request, Selector, units
 
@@ -91,6 +92,14 @@ def free_devices(host: Host, name: str) -> tuple[int, list[int]]:
     return (free - sum(parts)) // UNIT, [part for part in parts if part]
 
 
+def could_hold(hosts: Sequence[Host], scaling: Scaling) -> list[Host]:
+    """Those that could take one of these workers, now or once they are free."""
+    if not hosts:
+        return []
+    request = Request.of(scaling, max(1, scaling.workers, scaling.max_workers))
+    return [room.host for room in Rooms(hosts, request, idle=True).suitable() if room.real]
+
+
 class Rooms:
     """The nodes that take new work, by selector."""
 
@@ -99,6 +108,10 @@ class Rooms:
         self.all = list(_rooms_on(hosts, request, idle=idle))
         self._index: dict[str, dict[str | None, set[int]]] = {}
         self.matching = {selector: self._select(selector) for selector in dict(request.groups)}
+
+    def suitable(self) -> set[Room]:
+        """Those that some worker's selector allows."""
+        return {room for matching in self.matching.values() for room in matching}
 
     def _select(self, selector: Selector) -> list[Room]:
         if not selector:

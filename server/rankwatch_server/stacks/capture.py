@@ -1,11 +1,10 @@
 """Asks every node of an attempt for its workers' stacks."""
 
-import asyncio
-import contextlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from rankwatch_protos.clock import now
+from rankwatch_protos.deadlines import run_within
 from rankwatch_protos.profiles import STACKS_SECONDS
 from rankwatch_protos.v1.agent_pb2 import Command
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
@@ -58,9 +57,7 @@ async def capture(
             await _ask(links, unanswered[turn], grouping)
             del unanswered[turn]
 
-    workers = [work() for _ in range(min(COMMANDS_AT_ONCE, len(batches)))]
-    with contextlib.suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*workers), STACKS_SECONDS)
+    await run_within(STACKS_SECONDS, [work() for _ in range(min(COMMANDS_AT_ONCE, len(batches)))])
     for _, seated in unanswered.values():
         grouping.add_unread((seat for _, seat in seated), SILENT)
     stacks = grouping.finish(size, culprits)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rankwatch_protos.v1 import stacks_pb2 as pb
 from rankwatch_protos.v1.pulse_pb2 import Frame
 from rankwatch_server.diagnosis.frames import is_users
-from rankwatch_server.stacks.places import Place, loader_place_of, place_of
+from rankwatch_server.stacks.places import Place, loader_place_of, trainer_place_of
 
 MOST_NAMED = 8
 MOST_NOTES = 8
@@ -96,7 +96,7 @@ class Grouping:
         alone.ClearField("loaders")
         key = alone.SerializeToString()
         if key not in self._places:
-            self._places[key] = place_of(list(stack.frames))
+            self._places[key] = trainer_place_of(list(stack.frames))
         return self._places[key]
 
 

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rankwatch_protos.v1.pulse_pb2 import Frame
-from rankwatch_server.diagnosis.frames import is_users, name_frame
+from rankwatch_server.diagnosis.frames import AUTOGRAD_FUNCTION, C10D_FILE, is_users, name_frame
 
-COLLECTIVES = "torch/distributed/distributed_c10d.py"
 IN_BACKWARD = "waiting in backward"
 IN_REPORT = "waiting in ray.train.report"
 FOR_A_LOADER = "waiting for its DataLoader"
 # By function: the end of its file's path, and what a thread does while it is in there.
 WAITS = {
-    "_engine_run_backward": ("torch/autograd/graph.py", IN_BACKWARD),
+    AUTOGRAD_FUNCTION: ("torch/autograd/graph.py", IN_BACKWARD),
     "backward": ("torch/autograd/__init__.py", IN_BACKWARD),
     "_sync_buffers": ("torch/nn/parallel/distributed.py", "waiting in DDP's forward"),
     "_sync_module_states": ("torch/distributed/utils.py", "waiting in DDP's setup"),
@@ -30,7 +29,7 @@ WAITS = {
     "_get_data": ("torch/utils/data/dataloader.py", FOR_A_LOADER),
     "synchronize": ("torch/cuda/__init__.py", "waiting for its GPU"),
 }
-# The other functions in COLLECTIVES are helpers, or only look something up.
+# The other functions in C10D_FILE are helpers, or only look something up.
 COLLECTIVE_NAMES = (
     *("all_", "barrier", "batch_isend", "broadcast", "gather", "monitored_barrier", "recv"),
     *("reduce", "scatter", "send", "init_process_group", "new_group", "destroy_process_group"),
@@ -46,8 +45,8 @@ class Place:
     lines: tuple[tuple[str, str, int], ...]
 
 
-def place_of(frames: Sequence[Frame]) -> Place:
-    """For a training thread. What lies inside a wait is left out, since it keeps changing."""
+def trainer_place_of(frames: Sequence[Frame]) -> Place:
+    """What lies inside a wait is left out, since it keeps changing."""
     for index, frame in enumerate(frames):
         if is_users(frame):
             return Place(name_frame(frame), False, _lines(frames))
@@ -61,11 +60,11 @@ def loader_place_of(frames: Sequence[Frame]) -> Place:
     called = frames[-2] if len(frames) > 1 else Frame()
     if called.function == "get" and called.file.endswith("multiprocessing/queues.py"):
         return Place("idle", True, ())
-    return place_of(frames)
+    return trainer_place_of(frames)
 
 
 def _wait_in(frame: Frame) -> str:
-    if frame.file.endswith(COLLECTIVES) and frame.function.startswith(COLLECTIVE_NAMES):
+    if frame.file.endswith(C10D_FILE) and frame.function.startswith(COLLECTIVE_NAMES):
         return f"waiting in {frame.function}"
     file, wait = WAITS.get(frame.function, ("", ""))
     return wait if frame.file.endswith(file) else ""

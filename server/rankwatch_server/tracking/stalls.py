@@ -14,7 +14,7 @@ from rankwatch_server.diagnosis.exceptions import timed_out
 from rankwatch_server.diagnosis.stalls import has_failed
 from rankwatch_server.diagnosis.stalls.effort import STUCK, Meter, measure
 from rankwatch_server.diagnosis.stalls.sights import View, has_a_pause, look
-from rankwatch_server.diagnosis.stalls.survey import find_stall, glimpse_of
+from rankwatch_server.diagnosis.stalls.survey import glimpse_of, survey_stall
 from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 
@@ -62,7 +62,7 @@ class StallWatch:
         has_moved = _has_moved(attempt.record.stall, view)
         memory.meters = measure(view, case.nodes, {} if has_moved else memory.meters)
         is_open = attempt.record.HasField("stall") and not has_moved
-        stall = find_stall(view, memory.meters, timeout, is_open=is_open)
+        stall = survey_stall(view, memory.meters, timeout, is_open=is_open)
         if (stall is None or stall.kind == STALL_KIND_UNSEEN) and _is_hidden(view, case):
             return False
         if (glimpse := stall or glimpse_of(view, memory.meters)) is not None:

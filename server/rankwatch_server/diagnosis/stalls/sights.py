@@ -9,6 +9,7 @@ from rankwatch_protos.v1 import pulse_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_server.diagnosis.case import Case
+from rankwatch_server.diagnosis.frames import AUTOGRAD_FUNCTION, C10D_FILE
 
 # A hook speaks once a second and is read once a second, and a busy machine delays both.
 SILENT_SECONDS = 3.0
@@ -16,7 +17,6 @@ GLIMPSE_SECONDS = 1.0
 GLIMPSE_RHYTHMS = 1.25
 REPORT = "ray.train.report"
 BACKWARD = "backward"
-C10D_FILE = "torch/distributed/distributed_c10d.py"
 TASK_FILES = ("/ray/data/", "/ray/_private/worker.py")
 
 
@@ -164,7 +164,6 @@ def _by_stack(beat: pb.Beat, is_uncounted: bool) -> list[Call]:
     if stack and stack[0].file.endswith(C10D_FILE):
         called = [frame.function for frame in stack if frame.file.endswith(C10D_FILE)]
         return [Call(called[-1])]
-    # DDP waits for its gradients inside autograd, where no frame names the collective.
-    if is_uncounted and stack and stack[0].function == "_engine_run_backward":
+    if is_uncounted and stack and stack[0].function == AUTOGRAD_FUNCTION:
         return [Call(BACKWARD)]
     return [Call("")] if beat.activity == pb.ACTIVITY_COLLECTIVE else []

@@ -20,7 +20,7 @@ HOPELESS_KINDS = (pb.STALL_KIND_RETURNED, pb.STALL_KIND_DIFFERENT_CALLS)
 MISMATCH_KINDS = (*HOPELESS_KINDS, pb.STALL_KIND_CYCLE)
 
 
-def find_stall(
+def survey_stall(
     view: View, meters: Mapping[int, Meter], timeout_seconds: float, *, is_open: bool
 ) -> pb.Stall | None:
     """Busy ranks may take as long as their usual pauses, such as an evaluation in each epoch."""
