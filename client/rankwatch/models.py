@@ -165,6 +165,9 @@ class Process:
     """For a child, the pid of the driver, actor or worker that it descends from."""
     ray_node_id: str
     """The Ray node that it belongs to, where that is known."""
+    container_pid: int | None
+    """Its pid as it sees it itself, and as Ray and the job's logs give it. Unset if that is
+    `pid`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -172,7 +175,7 @@ class ProcessExit:
     """How a process ended. With neither `exit_code` nor `signal`, the status is not known."""
 
     pid: int
-    """Its pid."""
+    """Its pid, as it saw it itself."""
     role: ProcessRole
     """The part that it played."""
     exit_time: datetime | None
@@ -198,6 +201,8 @@ class ProcessExit:
     """The Ray node that it belonged to, where that is known."""
     head_raylet: bool
     """It was the raylet of the cluster's head."""
+    host_pid: int | None
+    """Its pid as the agent saw it, where that differs and is known."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -229,7 +234,7 @@ class ControlProcess:
     """A job's driver or a run's controller."""
 
     pid: int
-    """Its pid."""
+    """Its pid, as it sees it itself."""
     node_id: str
     """The node that it runs on."""
     hostname: str
@@ -240,6 +245,8 @@ class ControlProcess:
     """Its log files, on its node."""
     exit: ProcessExit | None
     """How it ended. Unset until it is seen to end."""
+    host_pid: int | None
+    """Its pid as its node's agent sees it, where that differs."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -567,6 +574,9 @@ class Node:
     """What keeps new attempts off it, or off some of its Ray nodes."""
     culprits: CulpritCount | None
     """How often it has lately hosted a culprit. Unset if never."""
+    ray_error: str
+    """Why the agent can't see Ray's processes or files, and what would let it. `ray_nodes` and
+    `processes` may then be empty although Ray runs. It is among `blind_spots` too."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -614,7 +624,7 @@ class MemoryConsumer:
     """A process that holds much memory."""
 
     pid: int
-    """Its pid."""
+    """Its pid, as the agent sees it."""
     role: ProcessRole
     """The part that it plays. Unset for a process that is not Ray's."""
     name: str
@@ -672,7 +682,7 @@ class RayNode:
     head: bool
     """Whether it is the cluster's head."""
     pid: int
-    """The raylet's pid."""
+    """The raylet's pid, as the agent sees it."""
     session_dir: str
     """The session's folder, as the raylet sees it."""
     resources: Mapping[str, float]

@@ -20,7 +20,7 @@ from rankwatch_protos.v1 import pulse_pb2 as rankwatch__protos_dot_v1_dot_pulse_
 from rankwatch_protos.v1 import recovery_pb2 as rankwatch__protos_dot_v1_dot_recovery__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1erankwatch_protos/v1/node.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$rankwatch_protos/v1/allocation.proto\x1a\x1drankwatch_protos/v1/gpu.proto\x1a!rankwatch_protos/v1/process.proto\x1a\x1frankwatch_protos/v1/pulse.proto\x1a\"rankwatch_protos/v1/recovery.proto\"\x94\x06\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08hostname\x18\x02 \x01(\t\x12&\n\x05state\x18\x03 \x01(\x0e\x32\x17.rankwatch.v1.NodeState\x12/\n\x0bsample_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0elast_seen_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\ragent_version\x18\x06 \x01(\t\x12$\n\x06memory\x18\x07 \x01(\x0b\x32\x14.rankwatch.v1.Memory\x12)\n\x0bhost_memory\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.Memory\x12\x1e\n\x03\x63pu\x18\t \x01(\x0b\x32\x11.rankwatch.v1.Cpu\x12%\n\x03shm\x18\n \x01(\x0b\x32\x18.rankwatch.v1.Filesystem\x12\x1f\n\x04gpus\x18\x0b \x03(\x0b\x32\x11.rankwatch.v1.Gpu\x12\x11\n\tgpu_error\x18\x0c \x01(\t\x12\x1a\n\x12gpu_driver_version\x18\r \x01(\t\x12(\n\tray_nodes\x18\x0e \x03(\x0b\x32\x15.rankwatch.v1.RayNode\x12(\n\tprocesses\x18\x0f \x03(\x0b\x32\x15.rankwatch.v1.Process\x12\x13\n\x0b\x62lind_spots\x18\x10 \x03(\t\x12\x30\n\rmemory_trends\x18\x11 \x03(\x0b\x32\x19.rankwatch.v1.MemoryTrend\x12+\n\nnvml_state\x18\x12 \x01(\x0e\x32\x17.rankwatch.v1.NvmlState\x12\x18\n\x10gpu_cuda_version\x18\x13 \x01(\t\x12#\n\x06pulses\x18\x14 \x03(\x0b\x32\x13.rankwatch.v1.Pulse\x12-\n\x0bquarantines\x18\x15 \x03(\x0b\x32\x18.rankwatch.v1.Quarantine\x12,\n\x08\x63ulprits\x18\x16 \x01(\x0b\x32\x1a.rankwatch.v1.CulpritCount\"\x8d\x01\n\x06Memory\x12\x13\n\x0btotal_bytes\x18\x01 \x01(\x04\x12\x12\n\nused_bytes\x18\x02 \x01(\x04\x12*\n\x06source\x18\x03 \x01(\x0e\x32\x1a.rankwatch.v1.MemorySource\x12.\n\x08pressure\x18\x04 \x01(\x0b\x32\x1c.rankwatch.v1.MemoryPressure\".\n\x06Series\x12\x0e\n\x06values\x18\x01 \x03(\x04\x12\x14\n\x0cspan_seconds\x18\x02 \x01(\x01\"\xd9\x01\n\x0bMemoryTrend\x12$\n\x06memory\x18\x01 \x01(\x0b\x32\x14.rankwatch.v1.Memory\x12%\n\x07history\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Series\x12$\n\x17growth_bytes_per_second\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07largest\x18\x04 \x03(\x0b\x32\x1c.rankwatch.v1.MemoryConsumer\x12\x0c\n\x04pids\x18\x05 \x03(\x05\x42\x1a\n\x18_growth_bytes_per_second\"|\n\x0eMemoryConsumer\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\'\n\x04role\x18\x02 \x01(\x0e\x32\x19.rankwatch.v1.ProcessRole\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\trss_bytes\x18\x04 \x01(\x04\x12\x13\n\x0b\x63hild_count\x18\x05 \x01(\r\"<\n\x0eMemoryPressure\x12\x14\n\x0csome_percent\x18\x01 \x01(\x01\x12\x14\n\x0c\x66ull_percent\x18\x02 \x01(\x01\"A\n\x03\x43pu\x12\x12\n\ncore_count\x18\x01 \x01(\r\x12\x17\n\nused_cores\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_used_cores\"W\n\nFilesystem\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x13\n\x0btotal_bytes\x18\x02 \x01(\x04\x12\x12\n\nused_bytes\x18\x03 \x01(\x04\x12\x12\n\nfree_bytes\x18\x04 \x01(\x04\"\x9f\x03\n\x07RayNode\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\x12\x0c\n\x04head\x18\x04 \x01(\x08\x12\x0b\n\x03pid\x18\x05 \x01(\x05\x12\x13\n\x0bsession_dir\x18\x06 \x01(\t\x12\x37\n\tresources\x18\x07 \x03(\x0b\x32$.rankwatch.v1.RayNode.ResourcesEntry\x12$\n\x06memory\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.Memory\x12%\n\x03shm\x18\t \x01(\x0b\x32\x18.rankwatch.v1.Filesystem\x12\'\n\x05\x64isks\x18\n \x03(\x0b\x32\x18.rankwatch.v1.Filesystem\x12)\n\tcpu_quota\x18\x0b \x01(\x0b\x32\x16.rankwatch.v1.CpuQuota\x12,\n\nallocation\x18\x0c \x01(\x0b\x32\x18.rankwatch.v1.Allocation\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"K\n\x08\x43puQuota\x12\r\n\x05\x63ores\x18\x01 \x01(\x01\x12\x1c\n\x0fthrottled_share\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x12\n\x10_throttled_share\"\xdb\x01\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x05state\x18\x02 \x01(\x0e\x32\x1a.rankwatch.v1.SessionState\x12\x13\n\x0bray_version\x18\x03 \x01(\t\x12\x13\n\x0bray_address\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08node_ids\x18\x07 \x03(\t*i\n\tNodeState\x12\x1a\n\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11NODE_STATE_ONLINE\x10\x01\x12\x14\n\x10NODE_STATE_STALE\x10\x02\x12\x13\n\x0fNODE_STATE_LOST\x10\x03*\x7f\n\x0cMemorySource\x12\x1d\n\x19MEMORY_SOURCE_UNSPECIFIED\x10\x00\x12\x16\n\x12MEMORY_SOURCE_HOST\x10\x01\x12\x1b\n\x17MEMORY_SOURCE_CGROUP_V1\x10\x02\x12\x1b\n\x17MEMORY_SOURCE_CGROUP_V2\x10\x03*x\n\x0cSessionState\x12\x1d\n\x19SESSION_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14SESSION_STATE_ACTIVE\x10\x01\x12\x17\n\x13SESSION_STATE_ENDED\x10\x02\x12\x16\n\x12SESSION_STATE_LOST\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1erankwatch_protos/v1/node.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$rankwatch_protos/v1/allocation.proto\x1a\x1drankwatch_protos/v1/gpu.proto\x1a!rankwatch_protos/v1/process.proto\x1a\x1frankwatch_protos/v1/pulse.proto\x1a\"rankwatch_protos/v1/recovery.proto\"\xa7\x06\n\x04Node\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08hostname\x18\x02 \x01(\t\x12&\n\x05state\x18\x03 \x01(\x0e\x32\x17.rankwatch.v1.NodeState\x12/\n\x0bsample_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0elast_seen_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\ragent_version\x18\x06 \x01(\t\x12$\n\x06memory\x18\x07 \x01(\x0b\x32\x14.rankwatch.v1.Memory\x12)\n\x0bhost_memory\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.Memory\x12\x1e\n\x03\x63pu\x18\t \x01(\x0b\x32\x11.rankwatch.v1.Cpu\x12%\n\x03shm\x18\n \x01(\x0b\x32\x18.rankwatch.v1.Filesystem\x12\x1f\n\x04gpus\x18\x0b \x03(\x0b\x32\x11.rankwatch.v1.Gpu\x12\x11\n\tgpu_error\x18\x0c \x01(\t\x12\x1a\n\x12gpu_driver_version\x18\r \x01(\t\x12(\n\tray_nodes\x18\x0e \x03(\x0b\x32\x15.rankwatch.v1.RayNode\x12(\n\tprocesses\x18\x0f \x03(\x0b\x32\x15.rankwatch.v1.Process\x12\x13\n\x0b\x62lind_spots\x18\x10 \x03(\t\x12\x30\n\rmemory_trends\x18\x11 \x03(\x0b\x32\x19.rankwatch.v1.MemoryTrend\x12+\n\nnvml_state\x18\x12 \x01(\x0e\x32\x17.rankwatch.v1.NvmlState\x12\x18\n\x10gpu_cuda_version\x18\x13 \x01(\t\x12#\n\x06pulses\x18\x14 \x03(\x0b\x32\x13.rankwatch.v1.Pulse\x12-\n\x0bquarantines\x18\x15 \x03(\x0b\x32\x18.rankwatch.v1.Quarantine\x12,\n\x08\x63ulprits\x18\x16 \x01(\x0b\x32\x1a.rankwatch.v1.CulpritCount\x12\x11\n\tray_error\x18\x17 \x01(\t\"\x8d\x01\n\x06Memory\x12\x13\n\x0btotal_bytes\x18\x01 \x01(\x04\x12\x12\n\nused_bytes\x18\x02 \x01(\x04\x12*\n\x06source\x18\x03 \x01(\x0e\x32\x1a.rankwatch.v1.MemorySource\x12.\n\x08pressure\x18\x04 \x01(\x0b\x32\x1c.rankwatch.v1.MemoryPressure\".\n\x06Series\x12\x0e\n\x06values\x18\x01 \x03(\x04\x12\x14\n\x0cspan_seconds\x18\x02 \x01(\x01\"\xd9\x01\n\x0bMemoryTrend\x12$\n\x06memory\x18\x01 \x01(\x0b\x32\x14.rankwatch.v1.Memory\x12%\n\x07history\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Series\x12$\n\x17growth_bytes_per_second\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07largest\x18\x04 \x03(\x0b\x32\x1c.rankwatch.v1.MemoryConsumer\x12\x0c\n\x04pids\x18\x05 \x03(\x05\x42\x1a\n\x18_growth_bytes_per_second\"|\n\x0eMemoryConsumer\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\'\n\x04role\x18\x02 \x01(\x0e\x32\x19.rankwatch.v1.ProcessRole\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\trss_bytes\x18\x04 \x01(\x04\x12\x13\n\x0b\x63hild_count\x18\x05 \x01(\r\"<\n\x0eMemoryPressure\x12\x14\n\x0csome_percent\x18\x01 \x01(\x01\x12\x14\n\x0c\x66ull_percent\x18\x02 \x01(\x01\"A\n\x03\x43pu\x12\x12\n\ncore_count\x18\x01 \x01(\r\x12\x17\n\nused_cores\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_used_cores\"W\n\nFilesystem\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x13\n\x0btotal_bytes\x18\x02 \x01(\x04\x12\x12\n\nused_bytes\x18\x03 \x01(\x04\x12\x12\n\nfree_bytes\x18\x04 \x01(\x04\"\x9f\x03\n\x07RayNode\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\n\n\x02ip\x18\x03 \x01(\t\x12\x0c\n\x04head\x18\x04 \x01(\x08\x12\x0b\n\x03pid\x18\x05 \x01(\x05\x12\x13\n\x0bsession_dir\x18\x06 \x01(\t\x12\x37\n\tresources\x18\x07 \x03(\x0b\x32$.rankwatch.v1.RayNode.ResourcesEntry\x12$\n\x06memory\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.Memory\x12%\n\x03shm\x18\t \x01(\x0b\x32\x18.rankwatch.v1.Filesystem\x12\'\n\x05\x64isks\x18\n \x03(\x0b\x32\x18.rankwatch.v1.Filesystem\x12)\n\tcpu_quota\x18\x0b \x01(\x0b\x32\x16.rankwatch.v1.CpuQuota\x12,\n\nallocation\x18\x0c \x01(\x0b\x32\x18.rankwatch.v1.Allocation\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"K\n\x08\x43puQuota\x12\r\n\x05\x63ores\x18\x01 \x01(\x01\x12\x1c\n\x0fthrottled_share\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x12\n\x10_throttled_share\"\xdb\x01\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x05state\x18\x02 \x01(\x0e\x32\x1a.rankwatch.v1.SessionState\x12\x13\n\x0bray_version\x18\x03 \x01(\t\x12\x13\n\x0bray_address\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08node_ids\x18\x07 \x03(\t*i\n\tNodeState\x12\x1a\n\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11NODE_STATE_ONLINE\x10\x01\x12\x14\n\x10NODE_STATE_STALE\x10\x02\x12\x13\n\x0fNODE_STATE_LOST\x10\x03*\x7f\n\x0cMemorySource\x12\x1d\n\x19MEMORY_SOURCE_UNSPECIFIED\x10\x00\x12\x16\n\x12MEMORY_SOURCE_HOST\x10\x01\x12\x1b\n\x17MEMORY_SOURCE_CGROUP_V1\x10\x02\x12\x1b\n\x17MEMORY_SOURCE_CGROUP_V2\x10\x03*x\n\x0cSessionState\x12\x1d\n\x19SESSION_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14SESSION_STATE_ACTIVE\x10\x01\x12\x17\n\x13SESSION_STATE_ENDED\x10\x02\x12\x16\n\x12SESSION_STATE_LOST\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -29,34 +29,34 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_RAYNODE_RESOURCESENTRY']._options = None
   _globals['_RAYNODE_RESOURCESENTRY']._serialized_options = b'8\001'
-  _globals['_NODESTATE']._serialized_start=2518
-  _globals['_NODESTATE']._serialized_end=2623
-  _globals['_MEMORYSOURCE']._serialized_start=2625
-  _globals['_MEMORYSOURCE']._serialized_end=2752
-  _globals['_SESSIONSTATE']._serialized_start=2754
-  _globals['_SESSIONSTATE']._serialized_end=2874
+  _globals['_NODESTATE']._serialized_start=2537
+  _globals['_NODESTATE']._serialized_end=2642
+  _globals['_MEMORYSOURCE']._serialized_start=2644
+  _globals['_MEMORYSOURCE']._serialized_end=2771
+  _globals['_SESSIONSTATE']._serialized_start=2773
+  _globals['_SESSIONSTATE']._serialized_end=2893
   _globals['_NODE']._serialized_start=255
-  _globals['_NODE']._serialized_end=1043
-  _globals['_MEMORY']._serialized_start=1046
-  _globals['_MEMORY']._serialized_end=1187
-  _globals['_SERIES']._serialized_start=1189
-  _globals['_SERIES']._serialized_end=1235
-  _globals['_MEMORYTREND']._serialized_start=1238
-  _globals['_MEMORYTREND']._serialized_end=1455
-  _globals['_MEMORYCONSUMER']._serialized_start=1457
-  _globals['_MEMORYCONSUMER']._serialized_end=1581
-  _globals['_MEMORYPRESSURE']._serialized_start=1583
-  _globals['_MEMORYPRESSURE']._serialized_end=1643
-  _globals['_CPU']._serialized_start=1645
-  _globals['_CPU']._serialized_end=1710
-  _globals['_FILESYSTEM']._serialized_start=1712
-  _globals['_FILESYSTEM']._serialized_end=1799
-  _globals['_RAYNODE']._serialized_start=1802
-  _globals['_RAYNODE']._serialized_end=2217
-  _globals['_RAYNODE_RESOURCESENTRY']._serialized_start=2169
-  _globals['_RAYNODE_RESOURCESENTRY']._serialized_end=2217
-  _globals['_CPUQUOTA']._serialized_start=2219
-  _globals['_CPUQUOTA']._serialized_end=2294
-  _globals['_SESSION']._serialized_start=2297
-  _globals['_SESSION']._serialized_end=2516
+  _globals['_NODE']._serialized_end=1062
+  _globals['_MEMORY']._serialized_start=1065
+  _globals['_MEMORY']._serialized_end=1206
+  _globals['_SERIES']._serialized_start=1208
+  _globals['_SERIES']._serialized_end=1254
+  _globals['_MEMORYTREND']._serialized_start=1257
+  _globals['_MEMORYTREND']._serialized_end=1474
+  _globals['_MEMORYCONSUMER']._serialized_start=1476
+  _globals['_MEMORYCONSUMER']._serialized_end=1600
+  _globals['_MEMORYPRESSURE']._serialized_start=1602
+  _globals['_MEMORYPRESSURE']._serialized_end=1662
+  _globals['_CPU']._serialized_start=1664
+  _globals['_CPU']._serialized_end=1729
+  _globals['_FILESYSTEM']._serialized_start=1731
+  _globals['_FILESYSTEM']._serialized_end=1818
+  _globals['_RAYNODE']._serialized_start=1821
+  _globals['_RAYNODE']._serialized_end=2236
+  _globals['_RAYNODE_RESOURCESENTRY']._serialized_start=2188
+  _globals['_RAYNODE_RESOURCESENTRY']._serialized_end=2236
+  _globals['_CPUQUOTA']._serialized_start=2238
+  _globals['_CPUQUOTA']._serialized_end=2313
+  _globals['_SESSION']._serialized_start=2316
+  _globals['_SESSION']._serialized_end=2535
 # @@protoc_insertion_point(module_scope)

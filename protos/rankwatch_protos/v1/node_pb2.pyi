@@ -137,6 +137,7 @@ class Node(google.protobuf.message.Message):
     PULSES_FIELD_NUMBER: builtins.int
     QUARANTINES_FIELD_NUMBER: builtins.int
     CULPRITS_FIELD_NUMBER: builtins.int
+    RAY_ERROR_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Stays the same across restarts of Ray and of the agent."""
     hostname: builtins.str
@@ -153,6 +154,10 @@ class Node(google.protobuf.message.Message):
     """Whether NVML works, and if not, why."""
     gpu_cuda_version: builtins.str
     """The newest CUDA that the driver can run, such as "12.4"."""
+    ray_error: builtins.str
+    """Why the agent can't see Ray's processes or files, and what would let it. `ray_nodes` and
+    `processes` may then be empty although Ray runs. It is among `blind_spots` too.
+    """
     @property
     def sample_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the sample was taken, by the node's clock."""
@@ -234,9 +239,10 @@ class Node(google.protobuf.message.Message):
         pulses: collections.abc.Iterable[rankwatch_protos.v1.pulse_pb2.Pulse] | None = ...,
         quarantines: collections.abc.Iterable[rankwatch_protos.v1.recovery_pb2.Quarantine] | None = ...,
         culprits: rankwatch_protos.v1.recovery_pb2.CulpritCount | None = ...,
+        ray_error: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["cpu", b"cpu", "culprits", b"culprits", "host_memory", b"host_memory", "last_seen_time", b"last_seen_time", "memory", b"memory", "sample_time", b"sample_time", "shm", b"shm"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent_version", b"agent_version", "blind_spots", b"blind_spots", "cpu", b"cpu", "culprits", b"culprits", "gpu_cuda_version", b"gpu_cuda_version", "gpu_driver_version", b"gpu_driver_version", "gpu_error", b"gpu_error", "gpus", b"gpus", "host_memory", b"host_memory", "hostname", b"hostname", "id", b"id", "last_seen_time", b"last_seen_time", "memory", b"memory", "memory_trends", b"memory_trends", "nvml_state", b"nvml_state", "processes", b"processes", "pulses", b"pulses", "quarantines", b"quarantines", "ray_nodes", b"ray_nodes", "sample_time", b"sample_time", "shm", b"shm", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent_version", b"agent_version", "blind_spots", b"blind_spots", "cpu", b"cpu", "culprits", b"culprits", "gpu_cuda_version", b"gpu_cuda_version", "gpu_driver_version", b"gpu_driver_version", "gpu_error", b"gpu_error", "gpus", b"gpus", "host_memory", b"host_memory", "hostname", b"hostname", "id", b"id", "last_seen_time", b"last_seen_time", "memory", b"memory", "memory_trends", b"memory_trends", "nvml_state", b"nvml_state", "processes", b"processes", "pulses", b"pulses", "quarantines", b"quarantines", "ray_error", b"ray_error", "ray_nodes", b"ray_nodes", "sample_time", b"sample_time", "shm", b"shm", "state", b"state"]) -> None: ...
 
 global___Node = Node
 
@@ -353,7 +359,7 @@ class MemoryConsumer(google.protobuf.message.Message):
     RSS_BYTES_FIELD_NUMBER: builtins.int
     CHILD_COUNT_FIELD_NUMBER: builtins.int
     pid: builtins.int
-    """Its pid."""
+    """Its pid, as the agent sees it."""
     role: rankwatch_protos.v1.process_pb2.ProcessRole.ValueType
     """The part that it plays. Unset for a process that is not Ray's."""
     name: builtins.str
@@ -494,7 +500,7 @@ class RayNode(google.protobuf.message.Message):
     head: builtins.bool
     """Whether it is the cluster's head."""
     pid: builtins.int
-    """The raylet's pid."""
+    """The raylet's pid, as the agent sees it."""
     session_dir: builtins.str
     """The session's folder, as the raylet sees it."""
     @property

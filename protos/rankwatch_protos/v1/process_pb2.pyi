@@ -83,6 +83,7 @@ class Process(google.protobuf.message.Message):
     CPU_CORES_FIELD_NUMBER: builtins.int
     OWNER_PID_FIELD_NUMBER: builtins.int
     RAY_NODE_ID_FIELD_NUMBER: builtins.int
+    CONTAINER_PID_FIELD_NUMBER: builtins.int
     pid: builtins.int
     """Its pid, as the agent sees it."""
     start_ticks: builtins.int
@@ -101,6 +102,8 @@ class Process(google.protobuf.message.Message):
     """For a child, the pid of the driver, actor or worker that it descends from."""
     ray_node_id: builtins.str
     """The Ray node that it belongs to, where that is known."""
+    container_pid: builtins.int
+    """Its pid as it sees it itself, and as Ray and the job's logs give it. Unset if that is `pid`."""
     def __init__(
         self,
         *,
@@ -113,9 +116,12 @@ class Process(google.protobuf.message.Message):
         cpu_cores: builtins.float | None = ...,
         owner_pid: builtins.int | None = ...,
         ray_node_id: builtins.str = ...,
+        container_pid: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_cpu_cores", b"_cpu_cores", "_owner_pid", b"_owner_pid", "cpu_cores", b"cpu_cores", "owner_pid", b"owner_pid"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cpu_cores", b"_cpu_cores", "_owner_pid", b"_owner_pid", "cpu_cores", b"cpu_cores", "name", b"name", "owner_pid", b"owner_pid", "parent_pid", b"parent_pid", "pid", b"pid", "ray_node_id", b"ray_node_id", "role", b"role", "rss_bytes", b"rss_bytes", "start_ticks", b"start_ticks"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_container_pid", b"_container_pid", "_cpu_cores", b"_cpu_cores", "_owner_pid", b"_owner_pid", "container_pid", b"container_pid", "cpu_cores", b"cpu_cores", "owner_pid", b"owner_pid"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_container_pid", b"_container_pid", "_cpu_cores", b"_cpu_cores", "_owner_pid", b"_owner_pid", "container_pid", b"container_pid", "cpu_cores", b"cpu_cores", "name", b"name", "owner_pid", b"owner_pid", "parent_pid", b"parent_pid", "pid", b"pid", "ray_node_id", b"ray_node_id", "role", b"role", "rss_bytes", b"rss_bytes", "start_ticks", b"start_ticks"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_container_pid", b"_container_pid"]) -> typing.Literal["container_pid"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cpu_cores", b"_cpu_cores"]) -> typing.Literal["cpu_cores"] | None: ...
     @typing.overload
@@ -142,8 +148,9 @@ class ProcessExit(google.protobuf.message.Message):
     NODE_ID_FIELD_NUMBER: builtins.int
     RAY_NODE_ID_FIELD_NUMBER: builtins.int
     HEAD_RAYLET_FIELD_NUMBER: builtins.int
+    HOST_PID_FIELD_NUMBER: builtins.int
     pid: builtins.int
-    """Its pid."""
+    """Its pid, as it saw it itself."""
     role: global___ProcessRole.ValueType
     """The part that it played."""
     exit_code: builtins.int
@@ -166,6 +173,8 @@ class ProcessExit(google.protobuf.message.Message):
     """The Ray node that it belonged to, where that is known."""
     head_raylet: builtins.bool
     """It was the raylet of the cluster's head."""
+    host_pid: builtins.int
+    """Its pid as the agent saw it, where that differs and is known."""
     @property
     def exit_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the agent noticed, by that node's clock."""
@@ -186,11 +195,14 @@ class ProcessExit(google.protobuf.message.Message):
         node_id: builtins.str = ...,
         ray_node_id: builtins.str = ...,
         head_raylet: builtins.bool = ...,
+        host_pid: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "_last_rss_bytes", b"_last_rss_bytes", "_memory_limit_bytes", b"_memory_limit_bytes", "_oom_kill_count", b"_oom_kill_count", "_signal", b"_signal", "exit_code", b"exit_code", "exit_time", b"exit_time", "last_rss_bytes", b"last_rss_bytes", "memory_limit_bytes", b"memory_limit_bytes", "oom_kill_count", b"oom_kill_count", "signal", b"signal"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "_last_rss_bytes", b"_last_rss_bytes", "_memory_limit_bytes", b"_memory_limit_bytes", "_oom_kill_count", b"_oom_kill_count", "_signal", b"_signal", "exit_code", b"exit_code", "exit_time", b"exit_time", "head_raylet", b"head_raylet", "last_rss_bytes", b"last_rss_bytes", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "oom_kill_count", b"oom_kill_count", "pid", b"pid", "ray_node_id", b"ray_node_id", "role", b"role", "signal", b"signal", "signal_name", b"signal_name", "unknown_reason", b"unknown_reason"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "_host_pid", b"_host_pid", "_last_rss_bytes", b"_last_rss_bytes", "_memory_limit_bytes", b"_memory_limit_bytes", "_oom_kill_count", b"_oom_kill_count", "_signal", b"_signal", "exit_code", b"exit_code", "exit_time", b"exit_time", "host_pid", b"host_pid", "last_rss_bytes", b"last_rss_bytes", "memory_limit_bytes", b"memory_limit_bytes", "oom_kill_count", b"oom_kill_count", "signal", b"signal"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "_host_pid", b"_host_pid", "_last_rss_bytes", b"_last_rss_bytes", "_memory_limit_bytes", b"_memory_limit_bytes", "_oom_kill_count", b"_oom_kill_count", "_signal", b"_signal", "exit_code", b"exit_code", "exit_time", b"exit_time", "head_raylet", b"head_raylet", "host_pid", b"host_pid", "last_rss_bytes", b"last_rss_bytes", "memory_limit_bytes", b"memory_limit_bytes", "node_id", b"node_id", "oom_kill_count", b"oom_kill_count", "pid", b"pid", "ray_node_id", b"ray_node_id", "role", b"role", "signal", b"signal", "signal_name", b"signal_name", "unknown_reason", b"unknown_reason"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_host_pid", b"_host_pid"]) -> typing.Literal["host_pid"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_last_rss_bytes", b"_last_rss_bytes"]) -> typing.Literal["last_rss_bytes"] | None: ...
     @typing.overload
@@ -266,14 +278,17 @@ class ControlProcess(google.protobuf.message.Message):
     ACTOR_ID_FIELD_NUMBER: builtins.int
     LOGS_FIELD_NUMBER: builtins.int
     EXIT_FIELD_NUMBER: builtins.int
+    HOST_PID_FIELD_NUMBER: builtins.int
     pid: builtins.int
-    """Its pid."""
+    """Its pid, as it sees it itself."""
     node_id: builtins.str
     """The node that it runs on."""
     hostname: builtins.str
     """That node's host name."""
     actor_id: builtins.str
     """Its Ray actor id. A driver has none."""
+    host_pid: builtins.int
+    """Its pid as its node's agent sees it, where that differs."""
     @property
     def logs(self) -> global___LogFiles:
         """Its log files, on its node."""
@@ -291,9 +306,11 @@ class ControlProcess(google.protobuf.message.Message):
         actor_id: builtins.str = ...,
         logs: global___LogFiles | None = ...,
         exit: global___ProcessExit | None = ...,
+        host_pid: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["exit", b"exit", "logs", b"logs"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor_id", b"actor_id", "exit", b"exit", "hostname", b"hostname", "logs", b"logs", "node_id", b"node_id", "pid", b"pid"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "exit", b"exit", "host_pid", b"host_pid", "logs", b"logs"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "actor_id", b"actor_id", "exit", b"exit", "host_pid", b"host_pid", "hostname", b"hostname", "logs", b"logs", "node_id", b"node_id", "pid", b"pid"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_host_pid", b"_host_pid"]) -> typing.Literal["host_pid"] | None: ...
 
 global___ControlProcess = ControlProcess
 

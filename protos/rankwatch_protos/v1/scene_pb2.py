@@ -17,19 +17,23 @@ from rankwatch_protos.v1 import gpu_pb2 as rankwatch__protos_dot_v1_dot_gpu__pb2
 from rankwatch_protos.v1 import node_pb2 as rankwatch__protos_dot_v1_dot_node__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1frankwatch_protos/v1/scene.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1drankwatch_protos/v1/gpu.proto\x1a\x1erankwatch_protos/v1/node.proto\"\x9a\x05\n\x05Scene\x12)\n\x06memory\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.MemoryTrend\x12(\n\nown_memory\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Series\x12\x13\n\x0b\x63hild_count\x18\x03 \x01(\r\x12\"\n\x15\x63group_oom_kill_count\x18\x04 \x01(\rH\x00\x88\x01\x01\x12 \n\x13host_oom_kill_count\x18\x05 \x01(\rH\x01\x88\x01\x01\x12\x17\n\nkernel_log\x18\x06 \x01(\tH\x02\x88\x01\x01\x12\x15\n\x08log_tail\x18\x07 \x01(\tH\x03\x88\x01\x01\x12\x17\n\x0fray_events_read\x18\x08 \x01(\x08\x12*\n\x03shm\x18\t \x01(\x0b\x32\x1d.rankwatch.v1.FilesystemTrend\x12,\n\x05\x64isks\x18\n \x03(\x0b\x32\x1d.rankwatch.v1.FilesystemTrend\x12\x1c\n\x0fopen_file_count\x18\x0b \x01(\x04H\x04\x88\x01\x01\x12\x1c\n\x0fopen_file_limit\x18\x0c \x01(\x04H\x05\x88\x01\x01\x12\x19\n\x0cthread_count\x18\r \x01(\x04H\x06\x88\x01\x01\x12\x1a\n\rprocess_limit\x18\x0e \x01(\x04H\x07\x88\x01\x01\x12\x1f\n\x04gpus\x18\x0f \x03(\x0b\x32\x11.rankwatch.v1.Gpu\x12\x11\n\tgpu_uuids\x18\x10 \x03(\tB\x18\n\x16_cgroup_oom_kill_countB\x16\n\x14_host_oom_kill_countB\r\n\x0b_kernel_logB\x0b\n\t_log_tailB\x12\n\x10_open_file_countB\x12\n\x10_open_file_limitB\x0f\n\r_thread_countB\x10\n\x0e_process_limit\"\x97\x01\n\x0f\x46ilesystemTrend\x12,\n\nfilesystem\x18\x01 \x01(\x0b\x32\x18.rankwatch.v1.Filesystem\x12%\n\x07history\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Series\x12\x15\n\rout_of_inodes\x18\x03 \x01(\x08\x12\x18\n\x10holds_named_file\x18\x04 \x01(\x08\"_\n\tRayNotice\x12\x13\n\x0bmemory_kill\x18\x01 \x01(\x08\x12\x0c\n\x04text\x18\x02 \x01(\t\x12/\n\x0bnotice_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x84\x01\n\x08GpuEvent\x12\x0b\n\x03xid\x18\x01 \x01(\r\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\x12\n\x05index\x18\x03 \x01(\rH\x00\x88\x01\x01\x12.\n\nevent_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07node_id\x18\x05 \x01(\tB\x08\n\x06_indexb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1frankwatch_protos/v1/scene.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1drankwatch_protos/v1/gpu.proto\x1a\x1erankwatch_protos/v1/node.proto\"\x90\x06\n\x05Scene\x12)\n\x06memory\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.MemoryTrend\x12(\n\nown_memory\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Series\x12\x13\n\x0b\x63hild_count\x18\x03 \x01(\r\x12\"\n\x15\x63group_oom_kill_count\x18\x04 \x01(\rH\x00\x88\x01\x01\x12 \n\x13host_oom_kill_count\x18\x05 \x01(\rH\x01\x88\x01\x01\x12\x17\n\nkernel_log\x18\x06 \x01(\tH\x02\x88\x01\x01\x12\x15\n\x08log_tail\x18\x07 \x01(\tH\x03\x88\x01\x01\x12\x17\n\x0fray_events_read\x18\x08 \x01(\x08\x12*\n\x03shm\x18\t \x01(\x0b\x32\x1d.rankwatch.v1.FilesystemTrend\x12,\n\x05\x64isks\x18\n \x03(\x0b\x32\x1d.rankwatch.v1.FilesystemTrend\x12\x1c\n\x0fopen_file_count\x18\x0b \x01(\x04H\x04\x88\x01\x01\x12\x1c\n\x0fopen_file_limit\x18\x0c \x01(\x04H\x05\x88\x01\x01\x12\x19\n\x0cthread_count\x18\r \x01(\x04H\x06\x88\x01\x01\x12\x1a\n\rprocess_limit\x18\x0e \x01(\x04H\x07\x88\x01\x01\x12\x1f\n\x04gpus\x18\x0f \x03(\x0b\x32\x11.rankwatch.v1.Gpu\x12\x11\n\tgpu_uuids\x18\x10 \x03(\t\x12>\n\x0e\x63ontainer_pids\x18\x11 \x03(\x0b\x32&.rankwatch.v1.Scene.ContainerPidsEntry\x1a\x34\n\x12\x43ontainerPidsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\x42\x18\n\x16_cgroup_oom_kill_countB\x16\n\x14_host_oom_kill_countB\r\n\x0b_kernel_logB\x0b\n\t_log_tailB\x12\n\x10_open_file_countB\x12\n\x10_open_file_limitB\x0f\n\r_thread_countB\x10\n\x0e_process_limit\"\x97\x01\n\x0f\x46ilesystemTrend\x12,\n\nfilesystem\x18\x01 \x01(\x0b\x32\x18.rankwatch.v1.Filesystem\x12%\n\x07history\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Series\x12\x15\n\rout_of_inodes\x18\x03 \x01(\x08\x12\x18\n\x10holds_named_file\x18\x04 \x01(\x08\"_\n\tRayNotice\x12\x13\n\x0bmemory_kill\x18\x01 \x01(\x08\x12\x0c\n\x04text\x18\x02 \x01(\t\x12/\n\x0bnotice_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x84\x01\n\x08GpuEvent\x12\x0b\n\x03xid\x18\x01 \x01(\r\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\x12\n\x05index\x18\x03 \x01(\rH\x00\x88\x01\x01\x12.\n\nevent_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07node_id\x18\x05 \x01(\tB\x08\n\x06_indexb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rankwatch_protos.v1.scene_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
+  _globals['_SCENE_CONTAINERPIDSENTRY']._options = None
+  _globals['_SCENE_CONTAINERPIDSENTRY']._serialized_options = b'8\001'
   _globals['_SCENE']._serialized_start=146
-  _globals['_SCENE']._serialized_end=812
-  _globals['_FILESYSTEMTREND']._serialized_start=815
-  _globals['_FILESYSTEMTREND']._serialized_end=966
-  _globals['_RAYNOTICE']._serialized_start=968
-  _globals['_RAYNOTICE']._serialized_end=1063
-  _globals['_GPUEVENT']._serialized_start=1066
-  _globals['_GPUEVENT']._serialized_end=1198
+  _globals['_SCENE']._serialized_end=930
+  _globals['_SCENE_CONTAINERPIDSENTRY']._serialized_start=725
+  _globals['_SCENE_CONTAINERPIDSENTRY']._serialized_end=777
+  _globals['_FILESYSTEMTREND']._serialized_start=933
+  _globals['_FILESYSTEMTREND']._serialized_end=1084
+  _globals['_RAYNOTICE']._serialized_start=1086
+  _globals['_RAYNOTICE']._serialized_end=1181
+  _globals['_GPUEVENT']._serialized_start=1184
+  _globals['_GPUEVENT']._serialized_end=1316
 # @@protoc_insertion_point(module_scope)

@@ -21,6 +21,22 @@ class Scene(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class ContainerPidsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.int
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.int = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     MEMORY_FIELD_NUMBER: builtins.int
     OWN_MEMORY_FIELD_NUMBER: builtins.int
     CHILD_COUNT_FIELD_NUMBER: builtins.int
@@ -37,6 +53,7 @@ class Scene(google.protobuf.message.Message):
     PROCESS_LIMIT_FIELD_NUMBER: builtins.int
     GPUS_FIELD_NUMBER: builtins.int
     GPU_UUIDS_FIELD_NUMBER: builtins.int
+    CONTAINER_PIDS_FIELD_NUMBER: builtins.int
     child_count: builtins.int
     """How many children it last had."""
     cgroup_oom_kill_count: builtins.int
@@ -83,6 +100,12 @@ class Scene(google.protobuf.message.Message):
     def gpu_uuids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The GPUs on which NVML has listed its pid."""
 
+    @property
+    def container_pids(self) -> google.protobuf.internal.containers.ScalarMap[builtins.int, builtins.int]:
+        """Empty unless it is in a container below the agent. Then, by the agent's pid, its own pid there
+        and that of each other process of that container which `kernel_log` names.
+        """
+
     def __init__(
         self,
         *,
@@ -102,9 +125,10 @@ class Scene(google.protobuf.message.Message):
         process_limit: builtins.int | None = ...,
         gpus: collections.abc.Iterable[rankwatch_protos.v1.gpu_pb2.Gpu] | None = ...,
         gpu_uuids: collections.abc.Iterable[builtins.str] | None = ...,
+        container_pids: collections.abc.Mapping[builtins.int, builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_cgroup_oom_kill_count", b"_cgroup_oom_kill_count", "_host_oom_kill_count", b"_host_oom_kill_count", "_kernel_log", b"_kernel_log", "_log_tail", b"_log_tail", "_open_file_count", b"_open_file_count", "_open_file_limit", b"_open_file_limit", "_process_limit", b"_process_limit", "_thread_count", b"_thread_count", "cgroup_oom_kill_count", b"cgroup_oom_kill_count", "host_oom_kill_count", b"host_oom_kill_count", "kernel_log", b"kernel_log", "log_tail", b"log_tail", "memory", b"memory", "open_file_count", b"open_file_count", "open_file_limit", b"open_file_limit", "own_memory", b"own_memory", "process_limit", b"process_limit", "shm", b"shm", "thread_count", b"thread_count"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_cgroup_oom_kill_count", b"_cgroup_oom_kill_count", "_host_oom_kill_count", b"_host_oom_kill_count", "_kernel_log", b"_kernel_log", "_log_tail", b"_log_tail", "_open_file_count", b"_open_file_count", "_open_file_limit", b"_open_file_limit", "_process_limit", b"_process_limit", "_thread_count", b"_thread_count", "cgroup_oom_kill_count", b"cgroup_oom_kill_count", "child_count", b"child_count", "disks", b"disks", "gpu_uuids", b"gpu_uuids", "gpus", b"gpus", "host_oom_kill_count", b"host_oom_kill_count", "kernel_log", b"kernel_log", "log_tail", b"log_tail", "memory", b"memory", "open_file_count", b"open_file_count", "open_file_limit", b"open_file_limit", "own_memory", b"own_memory", "process_limit", b"process_limit", "ray_events_read", b"ray_events_read", "shm", b"shm", "thread_count", b"thread_count"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_cgroup_oom_kill_count", b"_cgroup_oom_kill_count", "_host_oom_kill_count", b"_host_oom_kill_count", "_kernel_log", b"_kernel_log", "_log_tail", b"_log_tail", "_open_file_count", b"_open_file_count", "_open_file_limit", b"_open_file_limit", "_process_limit", b"_process_limit", "_thread_count", b"_thread_count", "cgroup_oom_kill_count", b"cgroup_oom_kill_count", "child_count", b"child_count", "container_pids", b"container_pids", "disks", b"disks", "gpu_uuids", b"gpu_uuids", "gpus", b"gpus", "host_oom_kill_count", b"host_oom_kill_count", "kernel_log", b"kernel_log", "log_tail", b"log_tail", "memory", b"memory", "open_file_count", b"open_file_count", "open_file_limit", b"open_file_limit", "own_memory", b"own_memory", "process_limit", b"process_limit", "ray_events_read", b"ray_events_read", "shm", b"shm", "thread_count", b"thread_count"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_cgroup_oom_kill_count", b"_cgroup_oom_kill_count"]) -> typing.Literal["cgroup_oom_kill_count"] | None: ...
     @typing.overload
