@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from rankwatch_protos.clock import now
 from rankwatch_protos.deadlines import run_within
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.profiles import STACKS_SECONDS
 from rankwatch_protos.v1.agent_pb2 import Command
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
@@ -78,7 +79,7 @@ def _batches(
         if reason := out_of_reach(record, nodes):
             grouping.add_unread([seat], reason)
         else:
-            by_node[worker.node_id].append((worker.pid, seat))
+            by_node[worker.node_id].append((node_pid(worker), seat))
     return [
         (node_id, seated[start : start + PIDS_A_COMMAND])
         for node_id, seated in by_node.items()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import uuid
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.profiles import LARGEST_BYTES, longest_wait, patience
 from rankwatch_protos.v1.agent_pb2 import Command
 from rankwatch_protos.v1.run_pb2 import Worker
@@ -33,7 +34,7 @@ class ProfileFetcher:
             raise ResourceExhausted(f"{MOST_AT_ONCE} profiles are being taken. Try again soon")
         wanted = ObserveProfile(
             token=uuid.uuid4().hex,
-            pid=worker.pid,
+            pid=node_pid(worker),
             seconds=seconds,
             torch=torch,
             patience_seconds=patience(seconds),

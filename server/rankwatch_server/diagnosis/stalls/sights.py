@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1 import pulse_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.run_pb2 import Worker
@@ -91,7 +92,7 @@ def look(case: Case) -> View:
     view, pulses, timed = View(), _pulses(case), []
     for record in case.workers:
         worker = record.worker
-        pulse = pulses.get((worker.node_id, worker.pid))
+        pulse = pulses.get((worker.node_id, node_pid(worker)))
         if record.returned:
             view.sights.append(Sight(worker.world_rank, worker, pulse or pb.Pulse(), returned=True))
         elif pulse is None:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
@@ -56,7 +57,7 @@ def _cores_over(
 def _crowds_others(node: Node, workers: list[Worker]) -> bool:
     if not 0 < FULL_SHARE * node.cpu.core_count <= node.cpu.used_cores:
         return False
-    own = {worker.pid for worker in workers}
+    own = set(map(node_pid, workers))
     roles = (PROCESS_ROLE_WORKER, PROCESS_ROLE_ACTOR)
     others = (p.cpu_cores for p in node.processes if p.role in roles and p.pid not in own)
     return sum(others) >= NEIGHBOUR_CORES

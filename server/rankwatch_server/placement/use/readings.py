@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1.gpu_pb2 import Gpu
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.process_pb2 import Process
@@ -63,16 +64,16 @@ def _read_node(
     node: Node, workers: list[Worker], reading: Reading, gpus: dict[int, list[Device]]
 ) -> None:
     own: dict[int, Process] = {}
-    children: dict[int, list[Process]] = {worker.pid: [] for worker in workers}
+    children: dict[int, list[Process]] = {node_pid(worker): [] for worker in workers}
     for process in node.processes:
         if (siblings := children.get(process.owner_pid or -1)) is not None:
             siblings.append(process)
         elif process.pid in children:
             own[process.pid] = process
     seen = {
-        worker.world_rank: _of_family(own[worker.pid], children[worker.pid])
+        worker.world_rank: _of_family(own[node_pid(worker)], children[node_pid(worker)])
         for worker in workers
-        if worker.pid in own
+        if node_pid(worker) in own
     }
     _discount_mapped_files(seen.values(), node)
     reading.workers.update(seen)
