@@ -43,6 +43,8 @@ def cli_json(home, *arguments):
 class Daemon:
     """Can be ended and started again."""
 
+    python = sys.executable
+
     def __init__(self, home, name, arguments, env=None):
         self.home = home
         self.log = home / f"{name}.log"
@@ -56,7 +58,7 @@ class Daemon:
         with self.log.open("ab") as output:
             self._log_start = output.tell()
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "rankwatch", *self.arguments],
+                [self.python, "-m", "rankwatch", *self.arguments],
                 env=variables_for(self.home, **self.env),
                 stdout=output,
                 stderr=subprocess.STDOUT,
