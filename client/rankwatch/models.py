@@ -1342,6 +1342,9 @@ class Worker:
     """The network interfaces that it has, if one of those is set."""
     progress: Progress | None
     """How far and how fast it has gone. Unset if that is not known."""
+    host_pid: int | None
+    """Its pid as its node's agent sees it, where that differs: Ray is in a container, the agent
+    outside."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -160,7 +160,7 @@ def _worker_row(worker: models.Worker) -> list[Cell]:
         UNKNOWN if worker.world_rank is None else worker.world_rank,
         UNKNOWN if worker.local_rank is None else worker.local_rank,
         worker.hostname or worker.node_ip,
-        worker.pid,
+        f"{worker.pid} (host {worker.host_pid})" if worker.host_pid else worker.pid,
         worker.state,
         worker.blame,
         cpu,

@@ -100,6 +100,7 @@ class Subject(google.protobuf.message.Message):
     RUN_ID_FIELD_NUMBER: builtins.int
     ATTEMPT_FIELD_NUMBER: builtins.int
     WORLD_RANK_FIELD_NUMBER: builtins.int
+    HOST_PID_FIELD_NUMBER: builtins.int
     role: rankwatch_protos.v1.process_pb2.ProcessRole.ValueType
     """Which of the three it is."""
     pid: builtins.int
@@ -112,6 +113,8 @@ class Subject(google.protobuf.message.Message):
     """A worker's attempt."""
     world_rank: builtins.int
     """A worker's rank."""
+    host_pid: builtins.int
+    """Its pid as the agent sees it, where that differs. The agent sets it, whatever a journal says."""
     def __init__(
         self,
         *,
@@ -121,9 +124,13 @@ class Subject(google.protobuf.message.Message):
         run_id: builtins.str = ...,
         attempt: builtins.int = ...,
         world_rank: builtins.int | None = ...,
+        host_pid: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_world_rank", b"_world_rank", "world_rank", b"world_rank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_world_rank", b"_world_rank", "attempt", b"attempt", "job_id", b"job_id", "pid", b"pid", "role", b"role", "run_id", b"run_id", "world_rank", b"world_rank"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "_world_rank", b"_world_rank", "host_pid", b"host_pid", "world_rank", b"world_rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "_world_rank", b"_world_rank", "attempt", b"attempt", "host_pid", b"host_pid", "job_id", b"job_id", "pid", b"pid", "role", b"role", "run_id", b"run_id", "world_rank", b"world_rank"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_host_pid", b"_host_pid"]) -> typing.Literal["host_pid"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_world_rank", b"_world_rank"]) -> typing.Literal["world_rank"] | None: ...
 
 global___Subject = Subject
@@ -149,6 +156,7 @@ class JournalEntry(google.protobuf.message.Message):
     WORKER_STARTED_FIELD_NUMBER: builtins.int
     WORKER_ENDED_FIELD_NUMBER: builtins.int
     WORKER_RELEASED_FIELD_NUMBER: builtins.int
+    UNSEEN_RUN_FIELD_NUMBER: builtins.int
     attempt: builtins.int
     """The attempt that a controller's entry is about."""
     @property
@@ -207,6 +215,10 @@ class JournalEntry(google.protobuf.message.Message):
     def worker_released(self) -> global___WorkerReleased:
         """A worker was told to shut down: what happens to it next is clean-up."""
 
+    @property
+    def unseen_run(self) -> global___UnseenRun:
+        """The driver has begun a run that the hook can't follow."""
+
     def __init__(
         self,
         *,
@@ -225,12 +237,35 @@ class JournalEntry(google.protobuf.message.Message):
         worker_started: rankwatch_protos.v1.run_pb2.Worker | None = ...,
         worker_ended: global___Ending | None = ...,
         worker_released: global___WorkerReleased | None = ...,
+        unseen_run: global___UnseenRun | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["attempt_ended", b"attempt_ended", "attempt_requested", b"attempt_requested", "attempt_running", b"attempt_running", "driver_ended", b"driver_ended", "driver_started", b"driver_started", "entry_time", b"entry_time", "kind", b"kind", "rank_failed", b"rank_failed", "report", b"report", "run_ended", b"run_ended", "run_started", b"run_started", "worker_ended", b"worker_ended", "worker_placed", b"worker_placed", "worker_released", b"worker_released", "worker_started", b"worker_started"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "attempt_ended", b"attempt_ended", "attempt_requested", b"attempt_requested", "attempt_running", b"attempt_running", "driver_ended", b"driver_ended", "driver_started", b"driver_started", "entry_time", b"entry_time", "kind", b"kind", "rank_failed", b"rank_failed", "report", b"report", "run_ended", b"run_ended", "run_started", b"run_started", "worker_ended", b"worker_ended", "worker_placed", b"worker_placed", "worker_released", b"worker_released", "worker_started", b"worker_started"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["driver_started", "driver_ended", "run_started", "run_ended", "attempt_requested", "worker_placed", "attempt_running", "rank_failed", "attempt_ended", "report", "worker_started", "worker_ended", "worker_released"] | None: ...
+    def HasField(self, field_name: typing.Literal["attempt_ended", b"attempt_ended", "attempt_requested", b"attempt_requested", "attempt_running", b"attempt_running", "driver_ended", b"driver_ended", "driver_started", b"driver_started", "entry_time", b"entry_time", "kind", b"kind", "rank_failed", b"rank_failed", "report", b"report", "run_ended", b"run_ended", "run_started", b"run_started", "unseen_run", b"unseen_run", "worker_ended", b"worker_ended", "worker_placed", b"worker_placed", "worker_released", b"worker_released", "worker_started", b"worker_started"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "attempt_ended", b"attempt_ended", "attempt_requested", b"attempt_requested", "attempt_running", b"attempt_running", "driver_ended", b"driver_ended", "driver_started", b"driver_started", "entry_time", b"entry_time", "kind", b"kind", "rank_failed", b"rank_failed", "report", b"report", "run_ended", b"run_ended", "run_started", b"run_started", "unseen_run", b"unseen_run", "worker_ended", b"worker_ended", "worker_placed", b"worker_placed", "worker_released", b"worker_released", "worker_started", b"worker_started"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["driver_started", "driver_ended", "run_started", "run_ended", "attempt_requested", "worker_placed", "attempt_running", "rank_failed", "attempt_ended", "report", "worker_started", "worker_ended", "worker_released", "unseen_run"] | None: ...
 
 global___JournalEntry = JournalEntry
+
+@typing.final
+class UnseenRun(google.protobuf.message.Message):
+    """A run that the hook can't follow."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RAY_VERSION_FIELD_NUMBER: builtins.int
+    RAY_IS_SUPPORTED_FIELD_NUMBER: builtins.int
+    ray_version: builtins.str
+    """The version of the job's Ray."""
+    ray_is_supported: builtins.bool
+    """Whether Ray is new enough, so that only Ray Train V1 is in the way."""
+    def __init__(
+        self,
+        *,
+        ray_version: builtins.str = ...,
+        ray_is_supported: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ray_is_supported", b"ray_is_supported", "ray_version", b"ray_version"]) -> None: ...
+
+global___UnseenRun = UnseenRun
 
 @typing.final
 class DriverStarted(google.protobuf.message.Message):

@@ -372,6 +372,7 @@ class Worker(google.protobuf.message.Message):
     INTERFACE_VARIABLES_FIELD_NUMBER: builtins.int
     INTERFACES_FIELD_NUMBER: builtins.int
     PROGRESS_FIELD_NUMBER: builtins.int
+    HOST_PID_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """Its run."""
     attempt: builtins.int
@@ -404,6 +405,8 @@ class Worker(google.protobuf.message.Message):
     """The version of torch that it had loaded."""
     platform: builtins.str
     """Its system, processor and Python, such as "linux x86_64, Python 3.11.7"."""
+    host_pid: builtins.int
+    """Its pid as its node's agent sees it, where that differs: Ray is in a container, the agent outside."""
     @property
     def gpu_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The GPUs that Ray gave it, as in CUDA_VISIBLE_DEVICES."""
@@ -468,9 +471,12 @@ class Worker(google.protobuf.message.Message):
         interface_variables: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         interfaces: collections.abc.Iterable[builtins.str] | None = ...,
         progress: rankwatch_protos.v1.pace_pb2.Progress | None = ...,
+        host_pid: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_local_rank", b"_local_rank", "_node_rank", b"_node_rank", "_world_rank", b"_world_rank", "exception", b"exception", "exit", b"exit", "local_rank", b"local_rank", "logs", b"logs", "node_rank", b"node_rank", "progress", b"progress", "requested", b"requested", "usage", b"usage", "world_rank", b"world_rank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_local_rank", b"_local_rank", "_node_rank", b"_node_rank", "_world_rank", b"_world_rank", "actor_id", b"actor_id", "attempt", b"attempt", "blame", b"blame", "exception", b"exception", "exit", b"exit", "gpu_ids", b"gpu_ids", "hostname", b"hostname", "interface_variables", b"interface_variables", "interfaces", b"interfaces", "local_rank", b"local_rank", "logs", b"logs", "node_id", b"node_id", "node_ip", b"node_ip", "node_rank", b"node_rank", "pid", b"pid", "platform", b"platform", "progress", b"progress", "ray_node_id", b"ray_node_id", "requested", b"requested", "run_id", b"run_id", "state", b"state", "state_details", b"state_details", "torch_version", b"torch_version", "usage", b"usage", "world_rank", b"world_rank"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "_local_rank", b"_local_rank", "_node_rank", b"_node_rank", "_world_rank", b"_world_rank", "exception", b"exception", "exit", b"exit", "host_pid", b"host_pid", "local_rank", b"local_rank", "logs", b"logs", "node_rank", b"node_rank", "progress", b"progress", "requested", b"requested", "usage", b"usage", "world_rank", b"world_rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "_local_rank", b"_local_rank", "_node_rank", b"_node_rank", "_world_rank", b"_world_rank", "actor_id", b"actor_id", "attempt", b"attempt", "blame", b"blame", "exception", b"exception", "exit", b"exit", "gpu_ids", b"gpu_ids", "host_pid", b"host_pid", "hostname", b"hostname", "interface_variables", b"interface_variables", "interfaces", b"interfaces", "local_rank", b"local_rank", "logs", b"logs", "node_id", b"node_id", "node_ip", b"node_ip", "node_rank", b"node_rank", "pid", b"pid", "platform", b"platform", "progress", b"progress", "ray_node_id", b"ray_node_id", "requested", b"requested", "run_id", b"run_id", "state", b"state", "state_details", b"state_details", "torch_version", b"torch_version", "usage", b"usage", "world_rank", b"world_rank"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_host_pid", b"_host_pid"]) -> typing.Literal["host_pid"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_local_rank", b"_local_rank"]) -> typing.Literal["local_rank"] | None: ...
     @typing.overload

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.node_service_pb2 import ListNodesRequest, ListNodesResponse
 from rankwatch_protos.v1.run_pb2 import Run, Worker, WorkerUsage
@@ -50,7 +51,7 @@ def add_usage(workers: Iterable[Worker], nodes: Mapping[str, Node]) -> None:
 
 
 def _usage(worker: Worker, node: Node) -> WorkerUsage | None:
-    pid = worker.pid
+    pid = node_pid(worker)
     process = next((process for process in node.processes if process.pid == pid), None)
     if process is None:
         return None

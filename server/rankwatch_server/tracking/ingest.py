@@ -22,6 +22,7 @@ from rankwatch_protos.v1.process_pb2 import (
 from rankwatch_protos.v1.records_pb2 import JobRecord, RunRecord, Traces, WorkerRecord
 from rankwatch_protos.v1.run_pb2 import Report, Run, Worker
 from rankwatch_server.tracking.family import Family, TrackedAttempt, TrackedRun
+from rankwatch_server.tracking.findings import note_unseen_run
 from rankwatch_server.tracking.node_events import note_daemon_death, note_gpu_event
 from rankwatch_server.tracking.secrets import hide_in_evidence
 
@@ -73,6 +74,8 @@ def _apply_to_driver(record: JobRecord, node: Node, event: AgentEvent) -> None:
         job.start_time.CopyFrom(entry.entry_time)
     elif entry.HasField("driver_ended"):
         record.driver_ended.CopyFrom(entry.driver_ended)
+    elif entry.HasField("unseen_run"):
+        note_unseen_run(record, entry.unseen_run)
 
 
 def _apply_to_controller(tracked: TrackedRun, node: Node, event: AgentEvent) -> None:
@@ -96,6 +99,8 @@ def _apply_to_worker(tracked: TrackedRun, node: Node, event: AgentEvent) -> None
     record = tracked.attempt(subject.attempt).worker(subject.world_rank)
     worker = record.worker
     worker.pid, worker.node_id, worker.hostname = subject.pid, node.id, node.hostname
+    if subject.HasField("host_pid"):
+        worker.host_pid = subject.host_pid
     _note_traces(record.traces, event)
     if entry.HasField("worker_started"):
         _copy(entry.worker_started, worker, "local_rank node_rank actor_id ray_node_id logs")
@@ -125,6 +130,8 @@ def _note_traces(traces: Traces, event: AgentEvent) -> None:
 
 def _note_process(process: ControlProcess, node: Node, event: AgentEvent) -> None:
     process.pid, process.node_id, process.hostname = event.subject.pid, node.id, node.hostname
+    if event.subject.HasField("host_pid"):
+        process.host_pid = event.subject.host_pid
     is_own_exit = event.HasField("exit") and event.exit.role != PROCESS_ROLE_CHILD
     if is_own_exit and not process.HasField("exit"):
         process.exit.CopyFrom(event.exit)
