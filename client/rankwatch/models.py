@@ -886,6 +886,8 @@ class FindingKind(OpenEnum):
     """Ray's user can't write to the storage path."""
     RAY_UNREACHABLE = 31
     """Ray does not answer the server."""
+    RANKS_UNSEEN = 32
+    """The job's Ray is too old or uses Ray Train V1, so its ranks can't be followed."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -276,6 +276,8 @@ class _FindingKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """Ray's user can't write to the storage path."""
     FINDING_KIND_RAY_UNREACHABLE: _FindingKind.ValueType  # 31
     """Ray does not answer the server."""
+    FINDING_KIND_RANKS_UNSEEN: _FindingKind.ValueType  # 32
+    """The job's Ray is too old or uses Ray Train V1, so its ranks can't be followed."""
 
 class FindingKind(_FindingKind, metaclass=_FindingKindEnumTypeWrapper):
     """What a finding is about. The list may grow."""
@@ -344,6 +346,8 @@ FINDING_KIND_STORAGE_UNWRITABLE: FindingKind.ValueType  # 30
 """Ray's user can't write to the storage path."""
 FINDING_KIND_RAY_UNREACHABLE: FindingKind.ValueType  # 31
 """Ray does not answer the server."""
+FINDING_KIND_RANKS_UNSEEN: FindingKind.ValueType  # 32
+"""The job's Ray is too old or uses Ray Train V1, so its ranks can't be followed."""
 global___FindingKind = FindingKind
 
 @typing.final

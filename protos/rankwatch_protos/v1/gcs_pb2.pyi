@@ -184,6 +184,77 @@ class GcsNode(google.protobuf.message.Message):
 global___GcsNode = GcsNode
 
 @typing.final
+class GcsNodeInfos(google.protobuf.message.Message):
+    """Ray's GetAllNodeInfoReply."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_INFO_LIST_FIELD_NUMBER: builtins.int
+    @property
+    def node_info_list(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___GcsNodeInfo]:
+        """Every node, dead ones too."""
+
+    def __init__(
+        self,
+        *,
+        node_info_list: collections.abc.Iterable[global___GcsNodeInfo] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_info_list", b"node_info_list"]) -> None: ...
+
+global___GcsNodeInfos = GcsNodeInfos
+
+@typing.final
+class GcsNodeInfo(google.protobuf.message.Message):
+    """Ray's GcsNodeInfo."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_ID_FIELD_NUMBER: builtins.int
+    END_TIME_MS_FIELD_NUMBER: builtins.int
+    DEATH_INFO_FIELD_NUMBER: builtins.int
+    node_id: builtins.bytes
+    """Its id."""
+    end_time_ms: builtins.int
+    """When it was marked dead, by the head's clock."""
+    @property
+    def death_info(self) -> global___GcsNodeDeath:
+        """Why."""
+
+    def __init__(
+        self,
+        *,
+        node_id: builtins.bytes = ...,
+        end_time_ms: builtins.int = ...,
+        death_info: global___GcsNodeDeath | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["death_info", b"death_info"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["death_info", b"death_info", "end_time_ms", b"end_time_ms", "node_id", b"node_id"]) -> None: ...
+
+global___GcsNodeInfo = GcsNodeInfo
+
+@typing.final
+class GcsNodeDeath(google.protobuf.message.Message):
+    """Ray's NodeDeathInfo."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: builtins.int
+    REASON_MESSAGE_FIELD_NUMBER: builtins.int
+    reason: builtins.int
+    """1 it signed off, 2 it failed its health checks, 3 preempted, 4 removed while idle."""
+    reason_message: builtins.str
+    """The same in words, or the words of whoever drained it."""
+    def __init__(
+        self,
+        *,
+        reason: builtins.int = ...,
+        reason_message: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reason", b"reason", "reason_message", b"reason_message"]) -> None: ...
+
+global___GcsNodeDeath = GcsNodeDeath
+
+@typing.final
 class GcsDemand(google.protobuf.message.Message):
     """Ray's ResourceRequestByCount."""
 

@@ -9,6 +9,7 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import rankwatch_protos.v1.failure_pb2
@@ -24,9 +25,55 @@ import rankwatch_protos.v1.run_pb2
 import rankwatch_protos.v1.scene_pb2
 import rankwatch_protos.v1.stacks_pb2
 import rankwatch_protos.v1.stall_pb2
+import sys
 import typing
 
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
+else:
+    import typing_extensions
+
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _FateKind:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _FateKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_FateKind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    FATE_KIND_UNSPECIFIED: _FateKind.ValueType  # 0
+    """Ray could not be asked."""
+    FATE_KIND_DRAINING: _FateKind.ValueType  # 1
+    """It runs, and is to be taken away."""
+    FATE_KIND_DEAD: _FateKind.ValueType  # 2
+    """It is dead, and Ray does not say why."""
+    FATE_KIND_UNANSWERING: _FateKind.ValueType  # 3
+    """It failed Ray's health checks."""
+    FATE_KIND_STOPPED: _FateKind.ValueType  # 4
+    """Its raylet signed off."""
+    FATE_KIND_DRAINED: _FateKind.ValueType  # 5
+    """It was drained, and then taken away."""
+    FATE_KIND_ALIVE: _FateKind.ValueType  # 6
+    """Ray has not given it up."""
+
+class FateKind(_FateKind, metaclass=_FateKindEnumTypeWrapper):
+    """How Ray's GCS has a node."""
+
+FATE_KIND_UNSPECIFIED: FateKind.ValueType  # 0
+"""Ray could not be asked."""
+FATE_KIND_DRAINING: FateKind.ValueType  # 1
+"""It runs, and is to be taken away."""
+FATE_KIND_DEAD: FateKind.ValueType  # 2
+"""It is dead, and Ray does not say why."""
+FATE_KIND_UNANSWERING: FateKind.ValueType  # 3
+"""It failed Ray's health checks."""
+FATE_KIND_STOPPED: FateKind.ValueType  # 4
+"""Its raylet signed off."""
+FATE_KIND_DRAINED: FateKind.ValueType  # 5
+"""It was drained, and then taken away."""
+FATE_KIND_ALIVE: FateKind.ValueType  # 6
+"""Ray has not given it up."""
+global___FateKind = FateKind
 
 @typing.final
 class NodeRecord(google.protobuf.message.Message):
@@ -432,6 +479,7 @@ class AttemptRecord(google.protobuf.message.Message):
     STALL_STACKS_FIELD_NUMBER: builtins.int
     PACE_FIELD_NUMBER: builtins.int
     STALL_COUNT_FIELD_NUMBER: builtins.int
+    ABSENCES_FIELD_NUMBER: builtins.int
     stalled_seconds: builtins.float
     """How long its stalls have lasted in all, an open one included."""
     stall_count: builtins.int
@@ -460,6 +508,10 @@ class AttemptRecord(google.protobuf.message.Message):
     def pace(self) -> rankwatch_protos.v1.pace_pb2.PaceRecord:
         """What is kept of its pace."""
 
+    @property
+    def absences(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Absence]:
+        """The Ray nodes of its workers that went silent, or that Ray drained or gave up."""
+
     def __init__(
         self,
         *,
@@ -471,11 +523,115 @@ class AttemptRecord(google.protobuf.message.Message):
         stall_stacks: rankwatch_protos.v1.stacks_pb2.Stacks | None = ...,
         pace: rankwatch_protos.v1.pace_pb2.PaceRecord | None = ...,
         stall_count: builtins.int = ...,
+        absences: collections.abc.Iterable[global___Absence] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["attempt", b"attempt", "ending", b"ending", "pace", b"pace", "stall", b"stall", "stall_stacks", b"stall_stacks", "use", b"use"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "ending", b"ending", "pace", b"pace", "stall", b"stall", "stall_count", b"stall_count", "stall_stacks", b"stall_stacks", "stalled_seconds", b"stalled_seconds", "use", b"use"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["absences", b"absences", "attempt", b"attempt", "ending", b"ending", "pace", b"pace", "stall", b"stall", "stall_count", b"stall_count", "stall_stacks", b"stall_stacks", "stalled_seconds", b"stalled_seconds", "use", b"use"]) -> None: ...
 
 global___AttemptRecord = AttemptRecord
+
+@typing.final
+class Fate(google.protobuf.message.Message):
+    """What Ray's GCS says of a node."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    END_TIME_FIELD_NUMBER: builtins.int
+    kind: global___FateKind.ValueType
+    """How the node stands."""
+    message: builtins.str
+    """Ray's words, or those of whoever drained it."""
+    @property
+    def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it was marked dead, by the head's clock."""
+
+    def __init__(
+        self,
+        *,
+        kind: global___FateKind.ValueType = ...,
+        message: builtins.str = ...,
+        end_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["end_time", b"end_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["end_time", b"end_time", "kind", b"kind", "message", b"message"]) -> None: ...
+
+global___Fate = Fate
+
+@typing.final
+class Absence(google.protobuf.message.Message):
+    """What is known of a Ray node that an attempt may have lost. Times are by the server's clock."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RAY_NODE_ID_FIELD_NUMBER: builtins.int
+    LAST_SAMPLE_FIELD_NUMBER: builtins.int
+    FATE_FIELD_NUMBER: builtins.int
+    DRAINED_FIELD_NUMBER: builtins.int
+    SILENT_FIELD_NUMBER: builtins.int
+    HUNG_UP_FIELD_NUMBER: builtins.int
+    OVERDUE_FIELD_NUMBER: builtins.int
+    DOUBT_TIME_FIELD_NUMBER: builtins.int
+    RETURN_TIME_FIELD_NUMBER: builtins.int
+    AGENT_SURVIVED_FIELD_NUMBER: builtins.int
+    AWAITED_FIELD_NUMBER: builtins.int
+    VOUCHED_FIELD_NUMBER: builtins.int
+    ray_node_id: builtins.str
+    """Ray's id for it."""
+    drained: builtins.bool
+    """Ray was seen to drain it."""
+    silent: builtins.bool
+    """Its agent fell silent after `last_sample`."""
+    hung_up: builtins.bool
+    """The agent's connection was closed, which takes a running kernel and a working network."""
+    overdue: builtins.bool
+    """The silence has lasted long enough for the node to count as lost."""
+    agent_survived: builtins.bool
+    """Whether that agent had run all the while. Unset if it does not say."""
+    awaited: builtins.bool
+    """The other ranks stood in a collective, waiting for ranks that could not be seen."""
+    vouched: builtins.bool
+    """Ray still had it alive so long into the silence that its health checks must be passing."""
+    @property
+    def last_sample(self) -> rankwatch_protos.v1.node_pb2.Node:
+        """The main figures of its node's last sample, with the attempt's workers alone as processes.
+        Unset if no agent watched it.
+        """
+
+    @property
+    def fate(self) -> global___Fate:
+        """Ray's word on it."""
+
+    @property
+    def doubt_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When something else first pointed to a loss: a peer's error, a wait for it, or Ray's word."""
+
+    @property
+    def return_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When the agent was heard again."""
+
+    def __init__(
+        self,
+        *,
+        ray_node_id: builtins.str = ...,
+        last_sample: rankwatch_protos.v1.node_pb2.Node | None = ...,
+        fate: global___Fate | None = ...,
+        drained: builtins.bool = ...,
+        silent: builtins.bool = ...,
+        hung_up: builtins.bool = ...,
+        overdue: builtins.bool = ...,
+        doubt_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        return_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        agent_survived: builtins.bool | None = ...,
+        awaited: builtins.bool = ...,
+        vouched: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_agent_survived", b"_agent_survived", "agent_survived", b"agent_survived", "doubt_time", b"doubt_time", "fate", b"fate", "last_sample", b"last_sample", "return_time", b"return_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_agent_survived", b"_agent_survived", "agent_survived", b"agent_survived", "awaited", b"awaited", "doubt_time", b"doubt_time", "drained", b"drained", "fate", b"fate", "hung_up", b"hung_up", "last_sample", b"last_sample", "overdue", b"overdue", "ray_node_id", b"ray_node_id", "return_time", b"return_time", "silent", b"silent", "vouched", b"vouched"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_agent_survived", b"_agent_survived"]) -> typing.Literal["agent_survived"] | None: ...
+
+global___Absence = Absence
 
 @typing.final
 class AttemptUse(google.protobuf.message.Message):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1.failure_pb2 import Failure
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, NODE_STATE_STALE, Node
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_GCS, PROCESS_ROLE_RAYLET, ProcessRole
@@ -42,12 +43,12 @@ class Case:
     def name_of(self, node_id: str, pid: int, role: ProcessRole.ValueType | None = None) -> str:
         """Such as "rank 3", or nothing for a process that has no part in this case."""
         for record in self.workers:
-            if (record.worker.node_id, record.worker.pid) == (node_id, pid):
+            if (record.worker.node_id, node_pid(record.worker)) == (node_id, pid):
                 return f"rank {record.worker.world_rank}"
         for name, process in (
             ("the driver", self.job.job.driver),
             ("the controller", self.run.run.controller),
         ):
-            if (process.node_id, process.pid) == (node_id, pid):
+            if (process.node_id, node_pid(process)) == (node_id, pid):
                 return name
         return DAEMON_NAMES.get(role, "") if role else ""

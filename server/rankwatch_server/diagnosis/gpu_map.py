@@ -7,6 +7,7 @@ number is always in CUDA's order, which puts faster models first and then goes b
 from collections.abc import Sequence
 from functools import cached_property
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1.gpu_pb2 import Gpu, GpuProcess
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_WORKER
@@ -38,7 +39,7 @@ class GpuMap:
 
     def held(self, worker: Worker) -> dict[Device, int | None]:
         """Where it or a child is seen, with the bytes held."""
-        return self._held.get(worker.pid, {})
+        return self._held.get(node_pid(worker), {})
 
     def named(self, worker: Worker) -> list[Device]:
         """What its `gpu_ids` stand for, as far as that is safe to say."""
@@ -73,7 +74,7 @@ class GpuMap:
     def _has_another(self, device: Device, worker: Worker) -> bool:
         """Whether another worker has more there than a context beside its own GPU."""
         return any(
-            pid != worker.pid
+            pid != node_pid(worker)
             and device in (held := self._held.get(pid, {}))
             and ((len(held) == 1 and self._lists_all) or (held[device] or 0) > CONTEXT_BYTES)
             for pid in self.worker_pids
@@ -128,10 +129,10 @@ def map_scene(scene: Scene, workers: Sequence[Worker], worker: Worker) -> GpuMap
     """The GPUs as they were when `worker` failed. `workers` are those on its node."""
     node = Node(gpus=scene.gpus)
     for other in workers:
-        node.processes.add(pid=other.pid, role=PROCESS_ROLE_WORKER)
+        node.processes.add(pid=node_pid(other), role=PROCESS_ROLE_WORKER)
     listed = [process for gpu in node.gpus for process in gpu.processes]
     # With no `local_pid` at all, the agent's having found the rank shows that the pids are its own.
-    is_found = scene.gpu_uuids and any(process.pid == worker.pid for process in listed)
+    is_found = scene.gpu_uuids and any(process.pid == node_pid(worker) for process in listed)
     if is_found and not any(process.HasField("local_pid") for process in listed):
         for process in listed:
             process.local_pid = process.pid

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
@@ -38,7 +39,7 @@ class RunView:
     def of(
         cls, case: Case, own: Iterable[tuple[str, int]], free_gpus: Mapping[str, float] | None
     ) -> "RunView":
-        heads = [(p.node_id, p.pid) for p in (case.job.job.driver, case.run.run.controller)]
+        heads = [(p.node_id, node_pid(p)) for p in (case.job.job.driver, case.run.run.controller)]
         return cls({*own, *heads}, free_gpus)
 
 
@@ -47,7 +48,7 @@ def find(
 ) -> list[pb.Finding]:
     """`workers` are those on this node, and `idle` the GPUs that did nothing for IDLE_SECONDS."""
     # Else the agent numbers processes otherwise than the workers do, and can't tell whose is which.
-    pids_agree = gpus.worker_pids.issuperset(worker.pid for worker in workers)
+    pids_agree = gpus.worker_pids.issuperset(map(node_pid, workers))
     shared = list(_misassigned(workers, gpus)) if pids_agree else []
     found = [*shared, *(_foreign(run, workers, gpus) if pids_agree else ())]
     if not shared:  # That explains an idle GPU.
@@ -82,7 +83,7 @@ def _misassigned(workers: Sequence[Worker], gpus: GpuMap) -> Iterator[pb.Finding
 
 
 def _foreign(run: RunView, workers: Sequence[Worker], gpus: GpuMap) -> Iterator[pb.Finding]:
-    node, pids = gpus.node, {worker.pid for worker in workers}
+    node, pids = gpus.node, set(map(node_pid, workers))
 
     def is_foreign(process: GpuProcess) -> bool:
         owner = gpus.owner(process)

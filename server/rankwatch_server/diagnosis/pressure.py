@@ -1,5 +1,6 @@
 """Memory that is running out under a job, before anything is killed for it."""
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import MemoryTrend, Node
@@ -30,14 +31,14 @@ def find_pressure(case: Case) -> list[pb.Finding]:
     for node_id in sorted({p.node_id for p in heads} | {w.worker.node_id for w in case.workers}):
         node = case.nodes.get(node_id, Node())
         pressed = [trend for trend in node.memory_trends if is_pressed(trend)]
-        head_pids = {p.pid for p in heads if p.node_id == node_id and not p.HasField("exit")}
+        head_pids = {node_pid(p) for p in heads if p.node_id == node_id and not p.HasField("exit")}
         if head_pids:
             head_pids |= {p.pid for p in node.processes if p.role == PROCESS_ROLE_GCS}
         for trend in sorted(pressed, key=_room):
             ranks = [
                 w.worker.world_rank
                 for w in case.workers
-                if w.worker.node_id == node_id and w.worker.pid in trend.pids
+                if w.worker.node_id == node_id and node_pid(w.worker) in trend.pids
             ]
             if (holds_head := bool(head_pids.intersection(trend.pids))) or ranks:
                 found.append(_finding(case, node, trend, ranks, holds_head=holds_head))

@@ -11,6 +11,7 @@ from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.control_plane import judge_control_raise, place
 from rankwatch_server.diagnosis.exceptions import is_a, lost_a_peer, one_line
 from rankwatch_server.diagnosis.ray_job import judge_rays_word, quote_ray
+from rankwatch_server.diagnosis.unseen import judge_unseen_run
 
 Rule = Callable[[Case], pb.Failure | None]
 
@@ -107,6 +108,8 @@ def _what_ended(case: Case) -> pb.Failure | None:
 
 
 def _script_failed(case: Case) -> pb.Failure | None:
+    if unseen := judge_unseen_run(case):
+        return unseen
     last_word = case.job.driver_ended
     if last_word.HasField("exception"):
         failure = judge_control_raise(case, PROCESS_ROLE_DRIVER, last_word.exception)

@@ -6,6 +6,7 @@ the cgroup's count and a crash's stack each stand without it.
 
 from collections.abc import Callable
 
+from rankwatch_protos.pids import describe_pid
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_server.diagnosis.deaths import crashes, memory, status
 from rankwatch_server.diagnosis.deaths.end import End, explains_an_end
@@ -47,4 +48,4 @@ def _exit_evidence(end: End) -> pb.Evidence:
     ended = end.exit
     how = f"exited with code {ended.exit_code}" if ended.HasField("exit_code") else "ended"
     how = f"was ended by {ended.signal_name}" if ended.HasField("signal") else how
-    return pb.Evidence(source=pb.EVIDENCE_SOURCE_PROCESS_EXIT, text=f"pid {ended.pid} {how}")
+    return pb.Evidence(source=pb.EVIDENCE_SOURCE_PROCESS_EXIT, text=f"{describe_pid(ended)} {how}")

@@ -2,6 +2,7 @@
 
 import re
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.process_pb2 import (
     ExceptionInfo,
@@ -55,7 +56,7 @@ def crashed(who: str, end: End) -> pb.Failure | None:
             source=pb.EVIDENCE_SOURCE_LOG, text=f"its log ends with {name}{inside}"
         )
     for line in end.scene.kernel_log.splitlines():
-        if f"[{end.exit.pid}]" in line:
+        if f"[{node_pid(end.exit)}]" in line:
             failure.evidence.add(source=pb.EVIDENCE_SOURCE_KERNEL, text=f"the kernel says: {line}")
     return failure
 

@@ -38,7 +38,9 @@ def ray_memory_kill(who: str, end: End) -> pb.Failure | None:
 def in_the_kernels_log(who: str, end: End) -> pb.Failure | None:
     kills = oom_kills(end.scene)
     own = next((kill for kill in kills if kill.pid == end.exit.pid), None)
-    lifeline = next((k for k in kills if k.name in LIFELINES.get(end.exit.role, ())), None)
+    lifeline = next(
+        (k for k in kills if k.pid and k.name in LIFELINES.get(end.exit.role, ())), None
+    )
     if own is not None and end.may_be_sigkill:
         failure = out_of_memory(who, end.scene, end.exit, own)
     elif lifeline is not None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
@@ -40,7 +41,7 @@ def add_gpu_memory(failure: pb.Failure, case: Case, who: str, scene: Scene) -> N
         failure.blind_spots.append("who held the GPU's memory: NVML did not list this process")
     # Of several, the fullest is the likeliest to have refused.
     for device in sorted(devices, key=lambda d: d.total_bytes - (d.used_bytes or 0))[:1]:
-        _add_holders(failure, case, device)
+        _add_holders(failure, case, device, worker)
         siblings = [
             other
             for other in workers
@@ -75,7 +76,7 @@ def add_sharing(failure: pb.Failure, case: Case, record: WorkerRecord) -> None:
         ]
 
 
-def _add_holders(failure: pb.Failure, case: Case, device: Device) -> None:
+def _add_holders(failure: pb.Failure, case: Case, device: Device, worker: Worker) -> None:
     def name(process: GpuProcess) -> str:
         if not process.HasField("local_pid"):
             return f"NVML's pid {process.pid}"
@@ -94,7 +95,7 @@ def _add_holders(failure: pb.Failure, case: Case, device: Device) -> None:
     if not holders or not all(held.HasField("local_pid") for held in holders):
         failure.blind_spots.append("whose that memory was: the agent can't place NVML's pids")
     for held in reversed(holders[:HOLDERS_SHOWN]):
-        is_another = held.HasField("local_pid") and held.local_pid != failure.pid
+        is_another = held.HasField("local_pid") and held.local_pid != node_pid(worker)
         if is_another and _is_large(held.memory_bytes, device):
             size = format_bytes(held.memory_bytes)
             failure.advice.insert(0, f"{name(held)} held {size} of {device.name} too; move it off")
