@@ -16,6 +16,8 @@ from typing import Any
 from rankwatch_hook.guard import never_raises
 from rankwatch_hook.release import release_on_interrupt
 from rankwatch_hook.resume import resume_at_fit
+from rankwatch_hook.unseen import notice_early_train_v2, notice_train_v1
+from rankwatch_hook.versions import ray_is_supported
 
 
 def attach() -> None:
@@ -25,13 +27,18 @@ def attach() -> None:
             "ray.train.v2._internal.callbacks.env_callback": _add_our_callback,
             "ray._private.worker": _keep_our_modules,
             "ray.train.v2.api.data_parallel_trainer": _patch_trainer,
+            "ray.train.base_trainer": notice_train_v1,
         }
         sys.meta_path.insert(0, _PatchAfterImport(patches))
 
 
+@never_raises
 def _patch_trainer(module: ModuleType) -> None:
-    release_on_interrupt(module)
-    resume_at_fit(module)
+    if ray_is_supported():
+        release_on_interrupt(module)
+        resume_at_fit(module)
+    else:
+        notice_early_train_v2(module)
 
 
 @never_raises
@@ -44,7 +51,8 @@ def _add_our_callback(module: Any) -> None:
         _insert_callback(callbacks)
         return callbacks
 
-    module._initialize_env_callbacks = with_ours
+    if ray_is_supported():
+        module._initialize_env_callbacks = with_ours
 
 
 @never_raises

@@ -17,6 +17,7 @@ from rankwatch_hook.describe import describe_exception, describe_own_logs
 from rankwatch_hook.function_job import import_root, run_function
 from rankwatch_hook.journal import JOB_ID_VARIABLE, Journal, Json
 from rankwatch_hook.resume import expect_runs
+from rankwatch_hook.unseen import tell_unseen_runs_to
 
 PACKAGE = Path(__file__).absolute().parent
 JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -30,6 +31,7 @@ def main() -> None:
     journal = Journal(str(PACKAGE.parents[3]), subject)
     journal.write("driver_started", {"logs": describe_own_logs()})
     expect_runs(launch.get("earlier_runs", []))
+    tell_unseen_runs_to(journal)
     attach()
     try:
         _run(launch)

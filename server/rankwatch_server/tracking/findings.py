@@ -4,11 +4,13 @@ import time
 from collections.abc import Collection, Mapping
 
 from rankwatch_protos.v1.failure_pb2 import FINDING_KIND_MEMORY_PRESSURE, Finding, FindingKind
+from rankwatch_protos.v1.journal_pb2 import UnseenRun
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.records_pb2 import JobRecord, RunRecord
 from rankwatch_server.diagnosis.dossier import Dossier, ends_in
 from rankwatch_server.diagnosis.findings import KINDS, find
 from rankwatch_server.diagnosis.pressure import find_pressure
+from rankwatch_server.diagnosis.unseen import find_unseen
 from rankwatch_server.tracking import job_state, run_state
 from rankwatch_server.tracking.family import Family
 
@@ -18,6 +20,11 @@ LAPSE_SECONDS = 10.0
 
 def derive_run_findings(record: RunRecord, dossier: Dossier) -> None:
     set_findings(record, KINDS, find(dossier.case()))
+
+
+def note_unseen_run(record: JobRecord, run: UnseenRun) -> None:
+    finding = find_unseen(run)
+    set_findings(record, [finding.kind], [finding])
 
 
 def set_findings(
