@@ -57,7 +57,9 @@ def _turned(metric: NonFiniteMetric) -> str:
 
 def _no_metrics(case: Case) -> Iterator[pb.Finding]:
     run = case.run.run
-    if run.state == RUN_STATE_SUCCEEDED and not run.HasField("latest_report"):
+    # The ranks' own count outlasts reports that a full disk kept out of the journal.
+    reported = run.HasField("latest_report") or any(w.progress.report_count for w in case.workers)
+    if run.state == RUN_STATE_SUCCEEDED and not reported:
         yield pb.Finding(
             kind=pb.FINDING_KIND_NO_METRICS_REPORTED,
             summary="the run succeeded but never called ray.train.report, so it has no metrics. "
