@@ -75,6 +75,7 @@ __all__ = [
     "NvLink",
     "NvmlState",
     "OnHang",
+    "Outside",
     "Placement",
     "PlacementStrategy",
     "Plan",
@@ -1231,7 +1232,8 @@ class Run:
     """One call of `trainer.fit()`."""
 
     id: str
-    """Ray Train's id for it."""
+    """Ray Train's id for it. Its controller's actor id, if it has no hook and Ray logs no
+    id."""
     name: str
     """The name in its RunConfig."""
     state: RunState
@@ -1266,6 +1268,20 @@ class Run:
     """Where its time went. Until it has ended, only GetRun and ListRuns give it."""
     wait_advice: tuple[str, ...]
     """What to try, while it waits for resources."""
+    outside: Outside | None
+    """Set if it has no hook, and is known only from Ray's processes and logs."""
+    driver: ControlProcess | None
+    """The process that called `fit()`, if the run has no job. Its end is not watched."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outside:
+    """What is missing from a run that is watched from outside."""
+
+    blind_spots: tuple[str, ...]
+    """What can't be seen."""
+    remedy: str
+    """How to have the next run seen in full."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

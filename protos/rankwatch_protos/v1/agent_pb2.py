@@ -21,7 +21,7 @@ from rankwatch_protos.v1 import scene_pb2 as rankwatch__protos_dot_v1_dot_scene_
 from rankwatch_protos.v1 import stacks_pb2 as rankwatch__protos_dot_v1_dot_stacks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1frankwatch_protos/v1/agent.proto\x12\x0crankwatch.v1\x1a$rankwatch_protos/v1/inspection.proto\x1a!rankwatch_protos/v1/journal.proto\x1a\x1erankwatch_protos/v1/node.proto\x1a!rankwatch_protos/v1/process.proto\x1a\"rankwatch_protos/v1/recovery.proto\x1a\x1frankwatch_protos/v1/scene.proto\x1a rankwatch_protos/v1/stacks.proto\"\xbd\x01\n\x0bLinkRequest\x12$\n\x05hello\x18\x01 \x01(\x0b\x32\x13.rankwatch.v1.HelloH\x00\x12$\n\x06sample\x18\x02 \x01(\x0b\x32\x12.rankwatch.v1.NodeH\x00\x12+\n\x06\x65vents\x18\x03 \x01(\x0b\x32\x19.rankwatch.v1.AgentEventsH\x00\x12-\n\x06result\x18\x04 \x01(\x0b\x32\x1b.rankwatch.v1.CommandResultH\x00\x42\x06\n\x04kind\"a\n\x0cLinkResponse\x12\x1f\n\x15\x61\x63knowledged_sequence\x18\x01 \x01(\x04H\x00\x12(\n\x07\x63ommand\x18\x02 \x01(\x0b\x32\x15.rankwatch.v1.CommandH\x00\x42\x06\n\x04kind\"<\n\x05Hello\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x10\n\x08hostname\x18\x02 \x01(\t\x12\x10\n\x08spool_id\x18\x03 \x01(\t\"7\n\x0b\x41gentEvents\x12(\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.rankwatch.v1.AgentEvent\"\xb0\x02\n\nAgentEvent\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12&\n\x07subject\x18\x03 \x01(\x0b\x32\x15.rankwatch.v1.Subject\x12+\n\x05\x65ntry\x18\x04 \x01(\x0b\x32\x1a.rankwatch.v1.JournalEntryH\x00\x12)\n\x04\x65xit\x18\x05 \x01(\x0b\x32\x19.rankwatch.v1.ProcessExitH\x00\x12)\n\x06notice\x18\x06 \x01(\x0b\x32\x17.rankwatch.v1.RayNoticeH\x00\x12%\n\x03gpu\x18\x07 \x01(\x0b\x32\x16.rankwatch.v1.GpuEventH\x00\x12\"\n\x05scene\x18\x08 \x01(\x0b\x32\x13.rankwatch.v1.SceneB\x06\n\x04kind\"\xd3\x02\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\x08read_log\x18\x02 \x01(\x0b\x32\x15.rankwatch.v1.ReadLogH\x00\x12\'\n\x07\x65nd_job\x18\x03 \x01(\x0b\x32\x14.rankwatch.v1.EndJobH\x00\x12(\n\x07inspect\x18\x04 \x01(\x0b\x32\x15.rankwatch.v1.InspectH\x00\x12\x31\n\x0cplace_marker\x18\x05 \x01(\x0b\x32\x19.rankwatch.v1.PlaceMarkerH\x00\x12\x33\n\rremove_marker\x18\x06 \x01(\x0b\x32\x1a.rankwatch.v1.RemoveMarkerH\x00\x12(\n\x07observe\x18\x07 \x01(\x0b\x32\x15.rankwatch.v1.ObserveH\x00\x12$\n\x05steer\x18\x08 \x01(\x0b\x32\x13.rankwatch.v1.SteerH\x00\x42\x06\n\x04kind\"O\n\x07ReadLog\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x17\n\ntail_lines\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_tail_lines\"\x18\n\x06\x45ndJob\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\xd2\x01\n\rCommandResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\"\n\x03log\x18\x03 \x01(\x0b\x32\x15.rankwatch.v1.LogData\x12,\n\ninspection\x18\x04 \x01(\x0b\x32\x18.rankwatch.v1.Inspection\x12$\n\x06\x66older\x18\x05 \x01(\x0b\x32\x14.rankwatch.v1.Folder\x12.\n\x0bobservation\x18\x06 \x01(\x0b\x32\x19.rankwatch.v1.Observation\";\n\x07LogData\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x32Q\n\x0c\x41gentService\x12\x41\n\x04Link\x12\x19.rankwatch.v1.LinkRequest\x1a\x1a.rankwatch.v1.LinkResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1frankwatch_protos/v1/agent.proto\x12\x0crankwatch.v1\x1a$rankwatch_protos/v1/inspection.proto\x1a!rankwatch_protos/v1/journal.proto\x1a\x1erankwatch_protos/v1/node.proto\x1a!rankwatch_protos/v1/process.proto\x1a\"rankwatch_protos/v1/recovery.proto\x1a\x1frankwatch_protos/v1/scene.proto\x1a rankwatch_protos/v1/stacks.proto\"\xbd\x01\n\x0bLinkRequest\x12$\n\x05hello\x18\x01 \x01(\x0b\x32\x13.rankwatch.v1.HelloH\x00\x12$\n\x06sample\x18\x02 \x01(\x0b\x32\x12.rankwatch.v1.NodeH\x00\x12+\n\x06\x65vents\x18\x03 \x01(\x0b\x32\x19.rankwatch.v1.AgentEventsH\x00\x12-\n\x06result\x18\x04 \x01(\x0b\x32\x1b.rankwatch.v1.CommandResultH\x00\x42\x06\n\x04kind\"a\n\x0cLinkResponse\x12\x1f\n\x15\x61\x63knowledged_sequence\x18\x01 \x01(\x04H\x00\x12(\n\x07\x63ommand\x18\x02 \x01(\x0b\x32\x15.rankwatch.v1.CommandH\x00\x42\x06\n\x04kind\"l\n\x05Hello\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x10\n\x08hostname\x18\x02 \x01(\t\x12\x10\n\x08spool_id\x18\x03 \x01(\t\x12\x1b\n\x0euptime_seconds\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x11\n\x0f_uptime_seconds\"7\n\x0b\x41gentEvents\x12(\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.rankwatch.v1.AgentEvent\"\xb0\x02\n\nAgentEvent\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12&\n\x07subject\x18\x03 \x01(\x0b\x32\x15.rankwatch.v1.Subject\x12+\n\x05\x65ntry\x18\x04 \x01(\x0b\x32\x1a.rankwatch.v1.JournalEntryH\x00\x12)\n\x04\x65xit\x18\x05 \x01(\x0b\x32\x19.rankwatch.v1.ProcessExitH\x00\x12)\n\x06notice\x18\x06 \x01(\x0b\x32\x17.rankwatch.v1.RayNoticeH\x00\x12%\n\x03gpu\x18\x07 \x01(\x0b\x32\x16.rankwatch.v1.GpuEventH\x00\x12\"\n\x05scene\x18\x08 \x01(\x0b\x32\x13.rankwatch.v1.SceneB\x06\n\x04kind\"\xd3\x02\n\x07\x43ommand\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\x08read_log\x18\x02 \x01(\x0b\x32\x15.rankwatch.v1.ReadLogH\x00\x12\'\n\x07\x65nd_job\x18\x03 \x01(\x0b\x32\x14.rankwatch.v1.EndJobH\x00\x12(\n\x07inspect\x18\x04 \x01(\x0b\x32\x15.rankwatch.v1.InspectH\x00\x12\x31\n\x0cplace_marker\x18\x05 \x01(\x0b\x32\x19.rankwatch.v1.PlaceMarkerH\x00\x12\x33\n\rremove_marker\x18\x06 \x01(\x0b\x32\x1a.rankwatch.v1.RemoveMarkerH\x00\x12(\n\x07observe\x18\x07 \x01(\x0b\x32\x15.rankwatch.v1.ObserveH\x00\x12$\n\x05steer\x18\x08 \x01(\x0b\x32\x13.rankwatch.v1.SteerH\x00\x42\x06\n\x04kind\"O\n\x07ReadLog\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x17\n\ntail_lines\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_tail_lines\"\x18\n\x06\x45ndJob\x12\x0e\n\x06job_id\x18\x01 \x01(\t\"\xd2\x01\n\rCommandResult\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\"\n\x03log\x18\x03 \x01(\x0b\x32\x15.rankwatch.v1.LogData\x12,\n\ninspection\x18\x04 \x01(\x0b\x32\x18.rankwatch.v1.Inspection\x12$\n\x06\x66older\x18\x05 \x01(\x0b\x32\x14.rankwatch.v1.Folder\x12.\n\x0bobservation\x18\x06 \x01(\x0b\x32\x19.rankwatch.v1.Observation\";\n\x07LogData\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x32Q\n\x0c\x41gentService\x12\x41\n\x04Link\x12\x19.rankwatch.v1.LinkRequest\x1a\x1a.rankwatch.v1.LinkResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,21 +33,21 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_LINKRESPONSE']._serialized_start=484
   _globals['_LINKRESPONSE']._serialized_end=581
   _globals['_HELLO']._serialized_start=583
-  _globals['_HELLO']._serialized_end=643
-  _globals['_AGENTEVENTS']._serialized_start=645
-  _globals['_AGENTEVENTS']._serialized_end=700
-  _globals['_AGENTEVENT']._serialized_start=703
-  _globals['_AGENTEVENT']._serialized_end=1007
-  _globals['_COMMAND']._serialized_start=1010
-  _globals['_COMMAND']._serialized_end=1349
-  _globals['_READLOG']._serialized_start=1351
-  _globals['_READLOG']._serialized_end=1430
-  _globals['_ENDJOB']._serialized_start=1432
-  _globals['_ENDJOB']._serialized_end=1456
-  _globals['_COMMANDRESULT']._serialized_start=1459
-  _globals['_COMMANDRESULT']._serialized_end=1669
-  _globals['_LOGDATA']._serialized_start=1671
-  _globals['_LOGDATA']._serialized_end=1730
-  _globals['_AGENTSERVICE']._serialized_start=1732
-  _globals['_AGENTSERVICE']._serialized_end=1813
+  _globals['_HELLO']._serialized_end=691
+  _globals['_AGENTEVENTS']._serialized_start=693
+  _globals['_AGENTEVENTS']._serialized_end=748
+  _globals['_AGENTEVENT']._serialized_start=751
+  _globals['_AGENTEVENT']._serialized_end=1055
+  _globals['_COMMAND']._serialized_start=1058
+  _globals['_COMMAND']._serialized_end=1397
+  _globals['_READLOG']._serialized_start=1399
+  _globals['_READLOG']._serialized_end=1478
+  _globals['_ENDJOB']._serialized_start=1480
+  _globals['_ENDJOB']._serialized_end=1504
+  _globals['_COMMANDRESULT']._serialized_start=1507
+  _globals['_COMMANDRESULT']._serialized_end=1717
+  _globals['_LOGDATA']._serialized_start=1719
+  _globals['_LOGDATA']._serialized_end=1778
+  _globals['_AGENTSERVICE']._serialized_start=1780
+  _globals['_AGENTSERVICE']._serialized_end=1861
 # @@protoc_insertion_point(module_scope)

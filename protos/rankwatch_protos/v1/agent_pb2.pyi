@@ -94,20 +94,26 @@ class Hello(google.protobuf.message.Message):
     NODE_ID_FIELD_NUMBER: builtins.int
     HOSTNAME_FIELD_NUMBER: builtins.int
     SPOOL_ID_FIELD_NUMBER: builtins.int
+    UPTIME_SECONDS_FIELD_NUMBER: builtins.int
     node_id: builtins.str
     """The node's id."""
     hostname: builtins.str
     """The node's name."""
     spool_id: builtins.str
     """Names the agent's store of events. Sequence numbers compare only within one store."""
+    uptime_seconds: builtins.float
+    """For how long this agent's process has run. It tells a node that was cut off from one that went down."""
     def __init__(
         self,
         *,
         node_id: builtins.str = ...,
         hostname: builtins.str = ...,
         spool_id: builtins.str = ...,
+        uptime_seconds: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["hostname", b"hostname", "node_id", b"node_id", "spool_id", b"spool_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_uptime_seconds", b"_uptime_seconds", "uptime_seconds", b"uptime_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_uptime_seconds", b"_uptime_seconds", "hostname", b"hostname", "node_id", b"node_id", "spool_id", b"spool_id", "uptime_seconds", b"uptime_seconds"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_uptime_seconds", b"_uptime_seconds"]) -> typing.Literal["uptime_seconds"] | None: ...
 
 global___Hello = Hello
 

@@ -18,35 +18,37 @@ from rankwatch_protos.v1 import process_pb2 as rankwatch__protos_dot_v1_dot_proc
 from rankwatch_protos.v1 import run_pb2 as rankwatch__protos_dot_v1_dot_run__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!rankwatch_protos/v1/journal.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1drankwatch_protos/v1/job.proto\x1a!rankwatch_protos/v1/process.proto\x1a\x1drankwatch_protos/v1/run.proto\"s\n\rJournalHeader\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12&\n\x07subject\x18\x02 \x01(\x0b\x32\x15.rankwatch.v1.Subject\x12\x13\n\x0bstart_ticks\x18\x03 \x01(\x04\x12\x15\n\rpid_namespace\x18\x04 \x01(\x04\"\xbc\x01\n\x07Subject\x12\'\n\x04role\x18\x01 \x01(\x0e\x32\x19.rankwatch.v1.ProcessRole\x12\x0b\n\x03pid\x18\x02 \x01(\x05\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\x17\n\nworld_rank\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x15\n\x08host_pid\x18\x07 \x01(\x05H\x01\x88\x01\x01\x42\r\n\x0b_world_rankB\x0b\n\t_host_pid\"\x89\x06\n\x0cJournalEntry\x12.\n\nentry_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x35\n\x0e\x64river_started\x18\x03 \x01(\x0b\x32\x1b.rankwatch.v1.DriverStartedH\x00\x12\x31\n\x0c\x64river_ended\x18\x04 \x01(\x0b\x32\x19.rankwatch.v1.DriverEndedH\x00\x12(\n\x0brun_started\x18\x05 \x01(\x0b\x32\x11.rankwatch.v1.RunH\x00\x12)\n\trun_ended\x18\x06 \x01(\x0b\x32\x14.rankwatch.v1.EndingH\x00\x12;\n\x11\x61ttempt_requested\x18\x07 \x01(\x0b\x32\x1e.rankwatch.v1.AttemptRequestedH\x00\x12-\n\rworker_placed\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.WorkerH\x00\x12\x37\n\x0f\x61ttempt_running\x18\t \x01(\x0b\x32\x1c.rankwatch.v1.AttemptRunningH\x00\x12/\n\x0brank_failed\x18\n \x01(\x0b\x32\x18.rankwatch.v1.RankFailedH\x00\x12-\n\rattempt_ended\x18\x0b \x01(\x0b\x32\x14.rankwatch.v1.EndingH\x00\x12&\n\x06report\x18\x0c \x01(\x0b\x32\x14.rankwatch.v1.ReportH\x00\x12.\n\x0eworker_started\x18\r \x01(\x0b\x32\x14.rankwatch.v1.WorkerH\x00\x12,\n\x0cworker_ended\x18\x0e \x01(\x0b\x32\x14.rankwatch.v1.EndingH\x00\x12\x37\n\x0fworker_released\x18\x0f \x01(\x0b\x32\x1c.rankwatch.v1.WorkerReleasedH\x00\x12-\n\nunseen_run\x18\x10 \x01(\x0b\x32\x17.rankwatch.v1.UnseenRunH\x00\x42\x06\n\x04kind\":\n\tUnseenRun\x12\x13\n\x0bray_version\x18\x01 \x01(\t\x12\x18\n\x10ray_is_supported\x18\x02 \x01(\x08\"5\n\rDriverStarted\x12$\n\x04logs\x18\x01 \x01(\x0b\x32\x16.rankwatch.v1.LogFiles\"P\n\x0b\x44riverEnded\x12\x11\n\texit_code\x18\x01 \x01(\x05\x12.\n\texception\x18\x02 \x01(\x0b\x32\x1b.rankwatch.v1.ExceptionInfo\"`\n\x06\x45nding\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.rankwatch.v1.Outcome\x12.\n\texception\x18\x02 \x01(\x0b\x32\x1b.rankwatch.v1.ExceptionInfo\"]\n\x10\x41ttemptRequested\x12\x12\n\nworld_size\x18\x01 \x01(\x05\x12\x35\n\x14resources_per_worker\x18\x02 \x01(\x0b\x32\x17.rankwatch.v1.Resources\"\x10\n\x0e\x41ttemptRunning\"t\n\nRankFailed\x12\x17\n\nworld_rank\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06raised\x18\x02 \x01(\x08\x12.\n\texception\x18\x03 \x01(\x0b\x32\x1b.rankwatch.v1.ExceptionInfoB\r\n\x0b_world_rank\"\x10\n\x0eWorkerReleased*w\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n\x11OUTCOME_SUCCEEDED\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x13\n\x0fOUTCOME_ABORTED\x10\x03\x12\x13\n\x0fOUTCOME_RESIZED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!rankwatch_protos/v1/journal.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1drankwatch_protos/v1/job.proto\x1a!rankwatch_protos/v1/process.proto\x1a\x1drankwatch_protos/v1/run.proto\"s\n\rJournalHeader\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12&\n\x07subject\x18\x02 \x01(\x0b\x32\x15.rankwatch.v1.Subject\x12\x13\n\x0bstart_ticks\x18\x03 \x01(\x04\x12\x15\n\rpid_namespace\x18\x04 \x01(\x04\"\xe6\x01\n\x07Subject\x12\'\n\x04role\x18\x01 \x01(\x0e\x32\x19.rankwatch.v1.ProcessRole\x12\x0b\n\x03pid\x18\x02 \x01(\x05\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\x05\x12\x17\n\nworld_rank\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x15\n\x08host_pid\x18\x07 \x01(\x05H\x01\x88\x01\x01\x12(\n\x08unhooked\x18\x08 \x01(\x0b\x32\x16.rankwatch.v1.UnhookedB\r\n\x0b_world_rankB\x0b\n\t_host_pid\"B\n\x08Unhooked\x12\x12\n\nray_job_id\x18\x01 \x01(\t\x12\x11\n\tworker_id\x18\x02 \x01(\t\x12\x0f\n\x07node_ip\x18\x03 \x01(\t\"\x89\x06\n\x0cJournalEntry\x12.\n\nentry_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x35\n\x0e\x64river_started\x18\x03 \x01(\x0b\x32\x1b.rankwatch.v1.DriverStartedH\x00\x12\x31\n\x0c\x64river_ended\x18\x04 \x01(\x0b\x32\x19.rankwatch.v1.DriverEndedH\x00\x12(\n\x0brun_started\x18\x05 \x01(\x0b\x32\x11.rankwatch.v1.RunH\x00\x12)\n\trun_ended\x18\x06 \x01(\x0b\x32\x14.rankwatch.v1.EndingH\x00\x12;\n\x11\x61ttempt_requested\x18\x07 \x01(\x0b\x32\x1e.rankwatch.v1.AttemptRequestedH\x00\x12-\n\rworker_placed\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.WorkerH\x00\x12\x37\n\x0f\x61ttempt_running\x18\t \x01(\x0b\x32\x1c.rankwatch.v1.AttemptRunningH\x00\x12/\n\x0brank_failed\x18\n \x01(\x0b\x32\x18.rankwatch.v1.RankFailedH\x00\x12-\n\rattempt_ended\x18\x0b \x01(\x0b\x32\x14.rankwatch.v1.EndingH\x00\x12&\n\x06report\x18\x0c \x01(\x0b\x32\x14.rankwatch.v1.ReportH\x00\x12.\n\x0eworker_started\x18\r \x01(\x0b\x32\x14.rankwatch.v1.WorkerH\x00\x12,\n\x0cworker_ended\x18\x0e \x01(\x0b\x32\x14.rankwatch.v1.EndingH\x00\x12\x37\n\x0fworker_released\x18\x0f \x01(\x0b\x32\x1c.rankwatch.v1.WorkerReleasedH\x00\x12-\n\nunseen_run\x18\x10 \x01(\x0b\x32\x17.rankwatch.v1.UnseenRunH\x00\x42\x06\n\x04kind\":\n\tUnseenRun\x12\x13\n\x0bray_version\x18\x01 \x01(\t\x12\x18\n\x10ray_is_supported\x18\x02 \x01(\x08\"5\n\rDriverStarted\x12$\n\x04logs\x18\x01 \x01(\x0b\x32\x16.rankwatch.v1.LogFiles\"P\n\x0b\x44riverEnded\x12\x11\n\texit_code\x18\x01 \x01(\x05\x12.\n\texception\x18\x02 \x01(\x0b\x32\x1b.rankwatch.v1.ExceptionInfo\"`\n\x06\x45nding\x12&\n\x07outcome\x18\x01 \x01(\x0e\x32\x15.rankwatch.v1.Outcome\x12.\n\texception\x18\x02 \x01(\x0b\x32\x1b.rankwatch.v1.ExceptionInfo\"]\n\x10\x41ttemptRequested\x12\x12\n\nworld_size\x18\x01 \x01(\x05\x12\x35\n\x14resources_per_worker\x18\x02 \x01(\x0b\x32\x17.rankwatch.v1.Resources\"\x10\n\x0e\x41ttemptRunning\"t\n\nRankFailed\x12\x17\n\nworld_rank\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06raised\x18\x02 \x01(\x08\x12.\n\texception\x18\x03 \x01(\x0b\x32\x1b.rankwatch.v1.ExceptionInfoB\r\n\x0b_world_rank\"\x10\n\x0eWorkerReleased*\x8c\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x15\n\x11OUTCOME_SUCCEEDED\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x13\n\x0fOUTCOME_ABORTED\x10\x03\x12\x13\n\x0fOUTCOME_RESIZED\x10\x04\x12\x13\n\x0fOUTCOME_UNKNOWN\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rankwatch_protos.v1.journal_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_OUTCOME']._serialized_start=1813
-  _globals['_OUTCOME']._serialized_end=1932
+  _globals['_OUTCOME']._serialized_start=1924
+  _globals['_OUTCOME']._serialized_end=2064
   _globals['_JOURNALHEADER']._serialized_start=181
   _globals['_JOURNALHEADER']._serialized_end=296
   _globals['_SUBJECT']._serialized_start=299
-  _globals['_SUBJECT']._serialized_end=487
-  _globals['_JOURNALENTRY']._serialized_start=490
-  _globals['_JOURNALENTRY']._serialized_end=1267
-  _globals['_UNSEENRUN']._serialized_start=1269
-  _globals['_UNSEENRUN']._serialized_end=1327
-  _globals['_DRIVERSTARTED']._serialized_start=1329
-  _globals['_DRIVERSTARTED']._serialized_end=1382
-  _globals['_DRIVERENDED']._serialized_start=1384
-  _globals['_DRIVERENDED']._serialized_end=1464
-  _globals['_ENDING']._serialized_start=1466
-  _globals['_ENDING']._serialized_end=1562
-  _globals['_ATTEMPTREQUESTED']._serialized_start=1564
-  _globals['_ATTEMPTREQUESTED']._serialized_end=1657
-  _globals['_ATTEMPTRUNNING']._serialized_start=1659
-  _globals['_ATTEMPTRUNNING']._serialized_end=1675
-  _globals['_RANKFAILED']._serialized_start=1677
-  _globals['_RANKFAILED']._serialized_end=1793
-  _globals['_WORKERRELEASED']._serialized_start=1795
-  _globals['_WORKERRELEASED']._serialized_end=1811
+  _globals['_SUBJECT']._serialized_end=529
+  _globals['_UNHOOKED']._serialized_start=531
+  _globals['_UNHOOKED']._serialized_end=597
+  _globals['_JOURNALENTRY']._serialized_start=600
+  _globals['_JOURNALENTRY']._serialized_end=1377
+  _globals['_UNSEENRUN']._serialized_start=1379
+  _globals['_UNSEENRUN']._serialized_end=1437
+  _globals['_DRIVERSTARTED']._serialized_start=1439
+  _globals['_DRIVERSTARTED']._serialized_end=1492
+  _globals['_DRIVERENDED']._serialized_start=1494
+  _globals['_DRIVERENDED']._serialized_end=1574
+  _globals['_ENDING']._serialized_start=1576
+  _globals['_ENDING']._serialized_end=1672
+  _globals['_ATTEMPTREQUESTED']._serialized_start=1674
+  _globals['_ATTEMPTREQUESTED']._serialized_end=1767
+  _globals['_ATTEMPTRUNNING']._serialized_start=1769
+  _globals['_ATTEMPTRUNNING']._serialized_end=1785
+  _globals['_RANKFAILED']._serialized_start=1787
+  _globals['_RANKFAILED']._serialized_end=1903
+  _globals['_WORKERRELEASED']._serialized_start=1905
+  _globals['_WORKERRELEASED']._serialized_end=1921
 # @@protoc_insertion_point(module_scope)

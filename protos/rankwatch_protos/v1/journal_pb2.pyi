@@ -39,6 +39,8 @@ class _OutcomeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTy
     """The driver was interrupted."""
     OUTCOME_RESIZED: _Outcome.ValueType  # 4
     """An elastic run is changing its size."""
+    OUTCOME_UNKNOWN: _Outcome.ValueType  # 5
+    """It had no hook, and Ray Train's log does not say."""
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper):
     """How a run, an attempt or a training function ended."""
@@ -53,6 +55,8 @@ OUTCOME_ABORTED: Outcome.ValueType  # 3
 """The driver was interrupted."""
 OUTCOME_RESIZED: Outcome.ValueType  # 4
 """An elastic run is changing its size."""
+OUTCOME_UNKNOWN: Outcome.ValueType  # 5
+"""It had no hook, and Ray Train's log does not say."""
 global___Outcome = Outcome
 
 @typing.final
@@ -101,6 +105,7 @@ class Subject(google.protobuf.message.Message):
     ATTEMPT_FIELD_NUMBER: builtins.int
     WORLD_RANK_FIELD_NUMBER: builtins.int
     HOST_PID_FIELD_NUMBER: builtins.int
+    UNHOOKED_FIELD_NUMBER: builtins.int
     role: rankwatch_protos.v1.process_pb2.ProcessRole.ValueType
     """Which of the three it is."""
     pid: builtins.int
@@ -115,6 +120,10 @@ class Subject(google.protobuf.message.Message):
     """A worker's rank."""
     host_pid: builtins.int
     """Its pid as the agent sees it, where that differs. The agent sets it, whatever a journal says."""
+    @property
+    def unhooked(self) -> global___Unhooked:
+        """Set by the agent for a process with no hook. A worker then has no run, attempt or rank here."""
+
     def __init__(
         self,
         *,
@@ -125,15 +134,42 @@ class Subject(google.protobuf.message.Message):
         attempt: builtins.int = ...,
         world_rank: builtins.int | None = ...,
         host_pid: builtins.int | None = ...,
+        unhooked: global___Unhooked | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "_world_rank", b"_world_rank", "host_pid", b"host_pid", "world_rank", b"world_rank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "_world_rank", b"_world_rank", "attempt", b"attempt", "host_pid", b"host_pid", "job_id", b"job_id", "pid", b"pid", "role", b"role", "run_id", b"run_id", "world_rank", b"world_rank"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "_world_rank", b"_world_rank", "host_pid", b"host_pid", "unhooked", b"unhooked", "world_rank", b"world_rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_host_pid", b"_host_pid", "_world_rank", b"_world_rank", "attempt", b"attempt", "host_pid", b"host_pid", "job_id", b"job_id", "pid", b"pid", "role", b"role", "run_id", b"run_id", "unhooked", b"unhooked", "world_rank", b"world_rank"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_host_pid", b"_host_pid"]) -> typing.Literal["host_pid"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_world_rank", b"_world_rank"]) -> typing.Literal["world_rank"] | None: ...
 
 global___Subject = Subject
+
+@typing.final
+class Unhooked(google.protobuf.message.Message):
+    """What tells a process with no hook from others with its pid. Its controller's log names it so."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RAY_JOB_ID_FIELD_NUMBER: builtins.int
+    WORKER_ID_FIELD_NUMBER: builtins.int
+    NODE_IP_FIELD_NUMBER: builtins.int
+    ray_job_id: builtins.str
+    """Ray's id for its driver's job, such as "02000000"."""
+    worker_id: builtins.str
+    """Ray's id for the process."""
+    node_ip: builtins.str
+    """Its Ray node's address. Empty if that Ray node has gone."""
+    def __init__(
+        self,
+        *,
+        ray_job_id: builtins.str = ...,
+        worker_id: builtins.str = ...,
+        node_ip: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_ip", b"node_ip", "ray_job_id", b"ray_job_id", "worker_id", b"worker_id"]) -> None: ...
+
+global___Unhooked = Unhooked
 
 @typing.final
 class JournalEntry(google.protobuf.message.Message):

@@ -195,8 +195,10 @@ class Run(google.protobuf.message.Message):
     LATEST_CHECKPOINT_PATH_FIELD_NUMBER: builtins.int
     GOODPUT_FIELD_NUMBER: builtins.int
     WAIT_ADVICE_FIELD_NUMBER: builtins.int
+    OUTSIDE_FIELD_NUMBER: builtins.int
+    DRIVER_FIELD_NUMBER: builtins.int
     id: builtins.str
-    """Ray Train's id for it."""
+    """Ray Train's id for it. Its controller's actor id, if it has no hook and Ray logs no id."""
     name: builtins.str
     """The name in its RunConfig."""
     state: global___RunState.ValueType
@@ -245,6 +247,14 @@ class Run(google.protobuf.message.Message):
     def wait_advice(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What to try, while it waits for resources."""
 
+    @property
+    def outside(self) -> global___Outside:
+        """Set if it has no hook, and is known only from Ray's processes and logs."""
+
+    @property
+    def driver(self) -> rankwatch_protos.v1.process_pb2.ControlProcess:
+        """The process that called `fit()`, if the run has no job. Its end is not watched."""
+
     def __init__(
         self,
         *,
@@ -266,11 +276,37 @@ class Run(google.protobuf.message.Message):
         latest_checkpoint_path: builtins.str = ...,
         goodput: rankwatch_protos.v1.pace_pb2.Goodput | None = ...,
         wait_advice: collections.abc.Iterable[builtins.str] | None = ...,
+        outside: global___Outside | None = ...,
+        driver: rankwatch_protos.v1.process_pb2.ControlProcess | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["controller", b"controller", "create_time", b"create_time", "end_time", b"end_time", "goodput", b"goodput", "latest_report", b"latest_report", "scaling", b"scaling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt_count", b"attempt_count", "backend_config", b"backend_config", "controller", b"controller", "create_time", b"create_time", "end_time", b"end_time", "goodput", b"goodput", "id", b"id", "job_id", b"job_id", "latest_checkpoint_path", b"latest_checkpoint_path", "latest_report", b"latest_report", "name", b"name", "scaling", b"scaling", "session_id", b"session_id", "settled", b"settled", "state", b"state", "state_details", b"state_details", "storage_path", b"storage_path", "wait_advice", b"wait_advice"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["controller", b"controller", "create_time", b"create_time", "driver", b"driver", "end_time", b"end_time", "goodput", b"goodput", "latest_report", b"latest_report", "outside", b"outside", "scaling", b"scaling"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["attempt_count", b"attempt_count", "backend_config", b"backend_config", "controller", b"controller", "create_time", b"create_time", "driver", b"driver", "end_time", b"end_time", "goodput", b"goodput", "id", b"id", "job_id", b"job_id", "latest_checkpoint_path", b"latest_checkpoint_path", "latest_report", b"latest_report", "name", b"name", "outside", b"outside", "scaling", b"scaling", "session_id", b"session_id", "settled", b"settled", "state", b"state", "state_details", b"state_details", "storage_path", b"storage_path", "wait_advice", b"wait_advice"]) -> None: ...
 
 global___Run = Run
+
+@typing.final
+class Outside(google.protobuf.message.Message):
+    """What is missing from a run that is watched from outside."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BLIND_SPOTS_FIELD_NUMBER: builtins.int
+    REMEDY_FIELD_NUMBER: builtins.int
+    remedy: builtins.str
+    """How to have the next run seen in full."""
+    @property
+    def blind_spots(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What can't be seen."""
+
+    def __init__(
+        self,
+        *,
+        blind_spots: collections.abc.Iterable[builtins.str] | None = ...,
+        remedy: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["blind_spots", b"blind_spots", "remedy", b"remedy"]) -> None: ...
+
+global___Outside = Outside
 
 @typing.final
 class Attempt(google.protobuf.message.Message):
