@@ -32,6 +32,8 @@ QUICK_POLLS = {
     "FOLLOW_SECONDS": 0.05,
     "PATIENCE_SECONDS": 0.5,
 }
+# A test that counts the commands to an agent must not meet a copying of logs.
+NO_COPIES = {"ROUND_SECONDS": 3600}
 QUICK_SILENCE = {"STALE_SECONDS": 0.8, "LOST_SECONDS": 1.6}
 SCRIPT = {"script": {"path": "/jobs/train.py"}}
 
@@ -84,7 +86,7 @@ class Api:
 
 class TunedServer(Server):
     def __init__(self, home, ray_address=None, arguments=(), env=None, **constants):
-        tuning = {"TUNED_CONSTANTS": json.dumps({**QUICK_POLLS, **constants})}
+        tuning = {"TUNED_CONSTANTS": json.dumps({**QUICK_POLLS, **NO_COPIES, **constants})}
         no_ray_token = {"RAY_AUTH_TOKEN": "", "RAY_AUTH_TOKEN_PATH": str(home / "no-ray-token")}
         super().__init__(home, ray_address, arguments, {**tuning, **no_ray_token, **(env or {})})
         self.api = None

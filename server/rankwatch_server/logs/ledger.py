@@ -35,6 +35,10 @@ from rankwatch_server.tracking import job_state, run_state
 BATCH_EVENTS = 5000
 TRIES = 3
 NO_RANK = -1
+DRIVER = -1
+"""In place of an attempt, for the driver of a run that has no job."""
+RUNNING = "running"
+"""The stamp of a copy that was taken while its process ran."""
 UNDER_WAY = (ATTEMPT_STATE_PENDING, ATTEMPT_STATE_RUNNING)
 WHERE_KEY = "run_id = ? AND job_id = ? AND attempt = ? AND rank = ?"
 # Retention may have removed its job or run since they were read.
@@ -50,7 +54,7 @@ WANT = f"""
 
 
 class Key(NamedTuple):
-    """A driver has no run, and a controller no rank."""
+    """A job's driver has no run, and a controller no rank."""
 
     run_id: str
     job_id: str
@@ -70,7 +74,7 @@ class Wanted(NamedTuple):
 @dataclass(frozen=True)
 class Kept:
     log: KeptLog
-    is_owed: bool
+    may_lack_end: bool
 
 
 def find_cursor(db: sqlite3.Connection) -> int:
@@ -117,7 +121,8 @@ def find_owed(db: sqlite3.Connection, node_ids: Iterable[str], *, again: bool) -
 
 
 def find_kept(db: sqlite3.Connection, key: Key) -> Kept | None:
-    row = db.execute(f"SELECT body, owed FROM kept_logs WHERE {WHERE_KEY}", key).fetchone()
+    query = f"SELECT body, owed OR stamp = '{RUNNING}' FROM kept_logs WHERE {WHERE_KEY}"
+    row = db.execute(query, key).fetchone()
     return row and Kept(KeptLog.FromString(row[0]), bool(row[1]))
 
 
@@ -139,20 +144,26 @@ def _of_job(job: Job) -> Iterator[Wanted]:
 
 
 def _of_run(db: sqlite3.Connection, run: Run) -> Iterator[Wanted]:
-    has_ended = run.state in run_state.ENDED
-    if has_ended and run.controller.HasField("logs"):
-        stamp = _stamp(run.controller, run)
-        yield Wanted(Key(run.id, run.job_id), run.controller.node_id, LARGE_BYTES, stamp)
+    if has_ended := run.state in run_state.ENDED:
+        yield from of_control(run)
     query = "SELECT body FROM attempts WHERE run_id = ? AND (number = 1 OR number > ?)"
     for record in load(db, AttemptRecord, query, run.id, run.attempt_count - LATEST_ATTEMPTS):
         attempt = record.attempt
         if is_kept(attempt.number, run.attempt_count) and (
             has_ended or attempt.state not in UNDER_WAY
         ):
-            yield from _of_attempt(db, run, attempt)
+            yield from of_attempt(db, run, attempt)
 
 
-def _of_attempt(db: sqlite3.Connection, run: Run, attempt: Attempt) -> Iterator[Wanted]:
+def of_control(run: Run) -> Iterator[Wanted]:
+    stamp = _stamp(run.controller, run)
+    if run.controller.HasField("logs"):
+        yield Wanted(Key(run.id, run.job_id), run.controller.node_id, LARGE_BYTES, stamp)
+    if "/logs/job-driver-" in run.driver.logs.stdout_path:
+        yield Wanted(Key(run.id, "", DRIVER), run.driver.node_id, LARGE_BYTES, stamp)
+
+
+def of_attempt(db: sqlite3.Connection, run: Run, attempt: Attempt) -> Iterator[Wanted]:
     where, which = "WHERE run_id = ? AND attempt = ?", (run.id, attempt.number)
     records = load(db, WorkerRecord, f"SELECT body FROM workers {where} ORDER BY rank", *which)
     workers = {r.worker.world_rank: r.worker for r in records if r.worker.HasField("logs")}

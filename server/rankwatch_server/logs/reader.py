@@ -117,7 +117,7 @@ def _kept_chunks(
     note = f"{trouble}, so this is {_extent(files)}"
     if kept.log.error:
         note += f". The last try to fetch it failed ({kept.log.error})"
-    elif kept.is_owed:
+    elif kept.may_lack_end:
         note += ". Its last lines may be missing"
     for file, start in zip(files, starts, strict=True):
         text = text_of(file, start or 0, lines if start is None else None)
@@ -145,5 +145,5 @@ def _why_none(source: Source, kept: Kept | None) -> str:
     elif source.ended or source.superseded:
         why = "it has only just ended, or its attempt has too many ranks"
     else:
-        why = "that is done when its attempt or job ends"
+        why = "no copy has been taken yet"
     return f". No tail is kept: {why}"
