@@ -12,6 +12,7 @@ FORMAT = 1
 FOLDER = "rankwatch"
 SEGMENT_BYTES = 1 << 20
 SEGMENTS_KEPT = 16
+HELD_BYTES = 256 << 10
 JOB_ID_VARIABLE = "RANKWATCH_JOB_ID"
 
 Json = dict[str, Any]
@@ -21,7 +22,8 @@ class Journal:
     """Appends entries to numbered files in the session folder, and never raises.
 
     The first file, which says what the process is, and the latest SEGMENTS_KEPT are kept. The
-    current one stays open, so that a job which has run out of files can still be heard.
+    current one stays open, so that a job which has run out of files can still be heard. What
+    can't be written is held, up to HELD_BYTES, and goes with the next entry that can.
     """
 
     def __init__(self, session_dir: str, subject: Json) -> None:
@@ -35,6 +37,7 @@ class Journal:
         self._lock = threading.Lock()
         self._segment = 0
         self._size = 0
+        self._held = b""
         self._fd: int | None = None
         self._opened: os.stat_result | None = None
 
@@ -43,9 +46,20 @@ class Journal:
             return
         now = datetime.now(timezone.utc).isoformat()
         with contextlib.suppress(Exception), self._lock:
-            self._append(json_line({"entry_time": now, "attempt": attempt, kind: body}))
+            line = json_line({"entry_time": now, "attempt": attempt, kind: body})
+            # A full disk may still take a short line, such as how the process ends.
+            if self._is_written(self._held + line) or (self._held and self._is_written(line)):
+                self._held = b""
+            elif len(self._held) + len(line) <= HELD_BYTES:
+                self._held += line
 
-    def _append(self, data: bytes) -> None:
+    def _is_written(self, data: bytes) -> bool:
+        try:
+            return self._append(data)
+        except OSError:
+            return False
+
+    def _append(self, data: bytes) -> bool:
         if self._fd is not None and (self._size >= SEGMENT_BYTES or not self._is_intact(self._fd)):
             self._end_segment(self._fd)
         if self._fd is None:
@@ -55,10 +69,11 @@ class Journal:
         if self._size == 0:
             data = self._header + data
         # A short write on a full disk is cut off again, so that no line stays torn.
-        if os.pwrite(self._fd, data, self._size) == len(data):
-            self._size += len(data)
-        else:
+        if os.pwrite(self._fd, data, self._size) < len(data):
             os.ftruncate(self._fd, self._size)
+            return False
+        self._size += len(data)
+        return True
 
     def _is_ours(self, fd: int) -> bool:
         """The job may have closed it, and got the number again for a file of its own."""

@@ -71,13 +71,15 @@ def test_threads_lose_no_line(tmp_path):
     assert sorted(bodies(tmp_path)) == list(range(800))
 
 
-def test_an_unwritable_folder_costs_only_the_entries_meanwhile(tmp_path):
+def test_what_could_not_be_written_follows_later_up_to_a_bound(tmp_path):
     (tmp_path / "rankwatch").touch()
-    journal = Journal(str(tmp_path), {})
-    journal.write("report", 1)
+    journal, half = Journal(str(tmp_path), {}), "x" * (module.HELD_BYTES // 2)
+    for body in (1, half, half, 2):
+        journal.write("report", body)
     (tmp_path / "rankwatch").unlink()
-    journal.write("report", 2)
-    assert bodies(tmp_path) == [2]
+    for body in (3, 4):
+        journal.write("report", body)
+    assert bodies(tmp_path) == [1, half, 2, 3, 4]
 
 
 def test_awkward_bodies_are_written_or_dropped(tmp_path):
