@@ -19,6 +19,8 @@ WATCH_STREAMS = 1024
 LOG_STREAMS = 256
 EXPORT_STREAMS = 32
 UPLOAD_STREAMS = 64
+# Health watches and reflection, which take no token.
+ANONYMOUS_STREAMS = 512
 
 # What a server keeps of ended jobs, unless it is told otherwise.
 KEEP_DAYS = 90

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from rankwatch_protos.limits import (
     AGENT_STREAMS,
+    ANONYMOUS_STREAMS,
     EXPORT_STREAMS,
     LOG_STREAMS,
     UPLOAD_STREAMS,
@@ -15,6 +16,7 @@ from rankwatch_protos.limits import (
 )
 from rankwatch_server.errors import ResourceExhausted
 
+ANONYMOUS = "health watches and reflection"
 KINDS = {
     "Link": "agents",
     "WatchRun": "watches",
@@ -22,6 +24,8 @@ KINDS = {
     "StreamLog": "logs",
     "ExportRun": "exports",
     "UploadWorkingDir": "uploads",
+    "Watch": ANONYMOUS,
+    "ServerReflectionInfo": ANONYMOUS,
 }
 
 
@@ -33,6 +37,7 @@ class Streams:
             "logs": LOG_STREAMS,
             "exports": EXPORT_STREAMS,
             "uploads": UPLOAD_STREAMS,
+            ANONYMOUS: ANONYMOUS_STREAMS,
         }
         self.open: Counter[str] = Counter()
 

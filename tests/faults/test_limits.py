@@ -7,14 +7,16 @@ import time
 import grpc
 import psutil
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from rankwatch_protos import limits
 from rankwatch_protos.units import format_bytes
-from rankwatch_protos.v1 import agent_pb2, job_pb2, run_pb2, run_service_pb2
+from rankwatch_protos.v1 import run_pb2
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
 from rankwatch_server.quotas import KINDS, Throttle
 from tests.faults.rig import MANUAL, EagerAgent, reports, rows
-from tests.server.harness import Api, TunedServer, refused
+from tests.server.harness import METHODS, Api, TunedServer, refused
 from tests.support.scripted_agent import ScriptedAgent, ScriptedRun
 from tests.support.waiting import wait_for
 
@@ -23,7 +25,8 @@ MIB = 1 << 20
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    small = {"WATCH_STREAMS": 3, "LOG_BYTES_PER_SECOND": MIB, "EVENT_BYTES": MIB}
+    small = {"WATCH_STREAMS": 3, "ANONYMOUS_STREAMS": 2}
+    small |= {"LOG_BYTES_PER_SECOND": MIB, "EVENT_BYTES": MIB}
     with TunedServer(tmp_path_factory.mktemp("home"), **small) as running:
         yield running
 
@@ -46,11 +49,11 @@ def test_the_manual_states_each_limit(name):
 
 
 def test_every_stream_is_counted():
+    services = health_pb2.DESCRIPTOR.services_by_name, reflection_pb2.DESCRIPTOR.services_by_name
+    standard = [method for each in services for one in each.values() for method in one.methods]
     streams = {
         method.name
-        for module in (agent_pb2, job_pb2, run_service_pb2)
-        for service in module.DESCRIPTOR.services_by_name.values()
-        for method in service.methods
+        for method in (*METHODS.values(), *standard)
         if method.client_streaming or method.server_streaming
     }
     assert streams == set(KINDS)
@@ -79,6 +82,28 @@ def test_a_stream_past_the_limit_is_refused_until_one_ends(server):
     calls.pop().cancel()
     for call in (*calls, admitted_watch(api)):
         call.cancel()
+
+
+def test_streams_that_take_no_token_are_counted_too(server):
+    health, request = (
+        health_pb2_grpc.HealthStub(server.api.channel),
+        health_pb2.HealthCheckRequest(),
+    )
+    reflect = reflection_pb2_grpc.ServerReflectionStub(server.api.channel).ServerReflectionInfo
+    listing = [reflection_pb2.ServerReflectionRequest(list_services="")]
+
+    def reflects():
+        with contextlib.suppress(grpc.RpcError):
+            return list(reflect(iter(listing), timeout=30))
+
+    calls = [health.Watch(request, timeout=30) for _ in range(2)]
+    assert [next(call).status for call in calls] == [health_pb2.HealthCheckResponse.SERVING] * 2
+    with refused("RESOURCE_EXHAUSTED", "2 streams open for health watches and reflection"):
+        next(reflect(iter(listing), timeout=30))
+    assert health.Check(request, timeout=30).status == health_pb2.HealthCheckResponse.SERVING
+    for call in calls:
+        call.cancel()
+    wait_for(reflects)
 
 
 def test_a_log_past_its_rate_is_slowed_and_whole(server):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
@@ -48,7 +49,8 @@ class Gate(grpc.aio.ServerInterceptor):
         self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
     ) -> Any:
         handler, method = await continuation(handler_call_details), handler_call_details.method
-        if handler is None or method.startswith(OPEN_SERVICES):
+        is_open = method.startswith(OPEN_SERVICES)
+        if handler is None or (is_open and handler.unary_unary):
             return handler
         rpc = method.removeprefix("/rankwatch.v1.")
         header = dict(handler_call_details.invocation_metadata or ()).get("authorization", "")
@@ -69,12 +71,21 @@ class Gate(grpc.aio.ServerInterceptor):
                 async with contextlib.aclosing(serve(request, context)) as responses:
                     async for response in responses:
                         require_valid(token)
-                        await _write(context, response)
+                        with _while_heard():
+                            await context.write(response)
             return None
+
+        async def answer_anybody(request: Any, context: Any) -> None:
+            with self.streams.hold(method), _while_heard():
+                if inspect.isawaitable(responses := serve(request, context)):
+                    await responses  # It writes them itself.
+                    return
+                async for response in responses:
+                    await context.write(response)
 
         async def behaviour(request: Any, context: Any) -> Any:
             try:
-                return await answer(request, context)
+                return await (answer_anybody if is_open else answer)(request, context)
             except Exception as error:
                 await _abort(context, error)
 
@@ -92,9 +103,10 @@ class Gate(grpc.aio.ServerInterceptor):
             raise
 
 
-async def _write(context: Any, response: Any) -> None:
+@contextlib.contextmanager
+def _while_heard() -> Iterator[None]:
     try:
-        await context.write(response)
+        yield
     except grpc.aio.BaseError:  # The client has gone, or the server is stopping.
         raise asyncio.CancelledError from None
 
