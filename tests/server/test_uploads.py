@@ -79,14 +79,15 @@ def test_damage_to_an_archive_is_never_a_fault_of_the_server(api):
         assert outcome in ("OK", "too large", "INVALID_ARGUMENT")
 
 
-def test_an_old_upload_is_dropped_unless_a_job_needs_it(server, api):
+def test_an_old_upload_is_dropped_with_no_launch_unless_a_job_needs_it(own_server):
+    api, folder = own_server.api, own_server.home / "uploads"
     needed, old, recent = (api.upload(zipped({"a.py": str(n)})).upload_id for n in range(3))
     api.launch(script={"path": "a.py"}, upload_id=needed)
     for upload_id in (needed, old):
-        os.utime(server.home / f"uploads/{upload_id}.zip", (0, 0))
-    api.launch()
-    kept = {path.stem for path in (server.home / "uploads").iterdir()}
-    assert kept & {needed, old, recent} == {needed, recent}
+        os.utime(folder / f"{upload_id}.zip", (0, 0))
+    own_server.crash_and_restart()
+    wait_for(lambda: not (folder / f"{old}.zip").exists())
+    assert {path.stem for path in folder.iterdir()} == {needed, recent}
 
 
 def test_an_upload_cut_short_by_a_crash_is_cleared(own_server):

@@ -30,6 +30,7 @@ from rankwatch_server.tracking.tracker import Tracker
 log = logging.getLogger(__name__)
 
 RAY_CHECK_SECONDS = 1.0
+UPLOAD_CHECK_SECONDS = 60.0
 REQUEST_ID_CHARACTERS = 200
 
 
@@ -63,13 +64,24 @@ class Launcher:
                 self._handover.keep_only({family.job.job.id for family in families if family.job})
                 for family in families:
                     self._follow(family)
-            while True:
-                with contextlib.suppress(RayUnavailable):
-                    await self._check_ray()
-                await asyncio.sleep(RAY_CHECK_SECONDS)
+            await asyncio.gather(self._watch_ray(), self._drop_old_uploads())
         finally:
             for follower in self._followers:
                 follower.cancel()
+
+    async def _watch_ray(self) -> None:
+        while True:
+            with contextlib.suppress(RayUnavailable):
+                await self._check_ray()
+            await asyncio.sleep(RAY_CHECK_SECONDS)
+
+    async def _drop_old_uploads(self) -> None:
+        """Not with each launch, since none is accepted once they have filled the disk."""
+        while True:
+            in_use = {f.job.job.spec.upload_id for f in self._tracker.open_jobs() if f.job}
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(self.uploads.prune, in_use)
+            await asyncio.sleep(UPLOAD_CHECK_SECONDS)
 
     async def create(self, request: CreateJobRequest, by: str) -> Job:
         spec = request.spec
@@ -142,9 +154,6 @@ class Launcher:
             except Exception:
                 self.abandon(record)
                 raise
-            in_use = {f.job.job.spec.upload_id for f in self._tracker.open_jobs() if f.job}
-            with contextlib.suppress(OSError):
-                self.uploads.prune(in_use)
         log.info("accepted job %s", job.id)
         return record.job
 

@@ -1,6 +1,7 @@
 """Archives of working folders, kept by their hash. The server never unpacks one."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import re
@@ -58,6 +59,8 @@ class Uploads:
         with zipfile.ZipFile(self._path(upload_id)) as archive:
             if str(PurePosixPath(path)) not in archive.namelist():
                 raise InvalidArgument(f"path: the uploaded folder has no file {path!r}")
+        with contextlib.suppress(OSError):
+            os.utime(self._path(upload_id))  # So that it outlasts the launch that is under way.
 
     def read(self, upload_id: str) -> bytes:
         return self._path(upload_id).read_bytes()
