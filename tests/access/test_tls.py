@@ -1,5 +1,6 @@
 import asyncio
 import stat
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -169,6 +170,17 @@ def test_half_of_the_servers_flags_are_refused(pki, tmp_path):
     result = run_cli(tmp_path, "server", "--listen=127.0.0.1:0", "--tls-client-ca", pki.ca.cert)
     assert result.returncode == 2
     assert "--tls-cert" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("ip", "secure", "words"),
+    [("0.0.0.0", False, "unencrypted"), ("0.0.0.0", True, "with TLS"), ("127.0.0.1", False, "")],
+)
+def test_the_log_says_when_the_port_is_open_to_others(pki, tmp_path, caplog, ip, secure, words):
+    unbound = SimpleNamespace(add_insecure_port=lambda *_: 7465, add_secure_port=lambda *_: 7465)
+    caplog.set_level("INFO")
+    listen.bind(unbound, ip, 7465, ServerTls(*pki.server) if secure else None, tmp_path)
+    assert (f"can reach {ip}:7465" in caplog.text, words in caplog.text) == (bool(words), True)
 
 
 def test_tls_allows_any_address(pki):

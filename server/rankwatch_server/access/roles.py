@@ -72,7 +72,8 @@ def require_role(token: Token, roles: Collection[Role.ValueType]) -> None:
     if not roles:
         raise PermissionDenied("no role may make this call")
     if token.role not in roles:
+        *others, last = map(role_name, roles)
         raise PermissionDenied(
             f"the token {token.name!r} has the role {role_name(token.role)}, "
-            f"and this takes {' or '.join(map(role_name, roles))}"
+            f"and this takes {', '.join(others)}{' or ' * bool(others)}{last}"
         )

@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import logging
 import socket
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from rankwatch_protos.channels import KEEPALIVE_MILLISECONDS, join_address
 from rankwatch_protos.limits import MESSAGE_BYTES
 from rankwatch_server.access.tls import ServerTls, forget_local
 from rankwatch_server.errors import StartupError
+
+log = logging.getLogger(__name__)
 
 OPTIONS = [
     # By default gRPC lets a second server share the port, and splits the calls between them.
@@ -60,4 +63,12 @@ def bind(server: grpc.aio.Server, ip: str, port: int, tls: ServerTls | None, hom
     except RuntimeError as error:
         advice = "try another --listen" + ", or a key of type RSA or P-256" * bool(tls)
         raise StartupError(f"can't listen on {join_address(ip, port)}; {advice}") from error
+    if not ipaddress.ip_address(ip).is_loopback:
+        address = join_address(ip, port)
+        if tls is None:
+            log.warning("other machines can reach %s, and tokens cross unencrypted", address)
+        else:
+            log.info(
+                "other machines can reach %s, with %sTLS", address, "mutual " * bool(tls.client_ca)
+            )
     return join_address("127.0.0.1" if ipaddress.ip_address(ip).is_unspecified else ip, port)
