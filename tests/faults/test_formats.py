@@ -39,16 +39,19 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_an_old_database_opens_whole_and_takes_new_jobs(tmp_path, ray, number):
     path = shutil.copy(FORMATS / f"database-{number}.db", tmp_path / "rankwatch.db")
     assert rows(path, "PRAGMA user_version") == [(number,)]
-    with TunedServer(tmp_path, ray.address) as server:
+    with TunedServer(tmp_path, ray.address, ["--keep-for", "unlimited"]) as server:
         for method, request, old in json.loads((FORMATS / f"database-{number}.json").read_text()):
             reply = getattr(server.api, method)(**request)
             if method == "WatchRun":
                 (reply,) = reply
-            assert reduced_to(old, json_format.MessageToDict(reply)) == old
+            if method == "StreamLog":
+                assert reduced_to(old, list(map(json_format.MessageToDict, reply))) == old
+            else:
+                assert reduced_to(old, json_format.MessageToDict(reply)) == old
         with ScriptedAgent(server) as agent:
             finished_job(server.api, ray, agent)
     assert rows(path, "PRAGMA user_version") == [(len(MIGRATIONS),)]
