@@ -43,6 +43,7 @@ class Uplink:
     ) -> None:
         self._locate = locate
         self._hello = hello
+        self._began = time.monotonic()
         self._spool = spool
         self._obey = obey
         self._wake = asyncio.Event()
@@ -133,6 +134,7 @@ class Uplink:
                 await call.write(request)
 
     async def _requests(self, resume_after: asyncio.Future[int]) -> AsyncIterator[LinkRequest]:
+        self._hello.uptime_seconds = time.monotonic() - self._began
         yield LinkRequest(hello=self._hello)
         sent = await resume_after
         while True:

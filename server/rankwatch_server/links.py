@@ -88,6 +88,8 @@ class Links:
                     waiting.set_result(CommandResult(error="its agent's link was lost"))
             if self._links.get(hello.node_id) is link:
                 del self._links[hello.node_id]
+                if not link.drops_events:
+                    self._tracker.nodes.hang_up(hello.node_id)
 
     async def ask(self, node_id: str, command: Command, seconds: float = 0) -> CommandResult:
         """Raises FailedPrecondition if the node's agent can't be asked."""

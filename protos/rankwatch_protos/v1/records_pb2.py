@@ -13,6 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from rankwatch_protos.v1 import agent_pb2 as rankwatch__protos_dot_v1_dot_agent__pb2
 from rankwatch_protos.v1 import failure_pb2 as rankwatch__protos_dot_v1_dot_failure__pb2
 from rankwatch_protos.v1 import job_pb2 as rankwatch__protos_dot_v1_dot_job__pb2
 from rankwatch_protos.v1 import journal_pb2 as rankwatch__protos_dot_v1_dot_journal__pb2
@@ -28,7 +29,7 @@ from rankwatch_protos.v1 import stacks_pb2 as rankwatch__protos_dot_v1_dot_stack
 from rankwatch_protos.v1 import stall_pb2 as rankwatch__protos_dot_v1_dot_stall__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!rankwatch_protos/v1/records.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!rankwatch_protos/v1/failure.proto\x1a\x1drankwatch_protos/v1/job.proto\x1a!rankwatch_protos/v1/journal.proto\x1a\x1erankwatch_protos/v1/node.proto\x1a\x1erankwatch_protos/v1/pace.proto\x1a#rankwatch_protos/v1/placement.proto\x1a\x1erankwatch_protos/v1/plan.proto\x1a!rankwatch_protos/v1/process.proto\x1a\"rankwatch_protos/v1/recovery.proto\x1a\x1drankwatch_protos/v1/run.proto\x1a\x1frankwatch_protos/v1/scene.proto\x1a rankwatch_protos/v1/stacks.proto\x1a\x1frankwatch_protos/v1/stall.proto\"R\n\nNodeRecord\x12 \n\x04node\x18\x01 \x01(\x0b\x32\x12.rankwatch.v1.Node\x12\x10\n\x08spool_id\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\"\x97\x01\n\x0cRayJobStatus\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x12\n\nerror_type\x18\x03 \x01(\t\x12\x16\n\texit_code\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12,\n\x08\x65nd_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x0c\n\n_exit_code\"}\n\x06Traces\x12%\n\x08\x61t_raise\x18\x01 \x01(\x0b\x32\x13.rankwatch.v1.Scene\x12#\n\x06\x61t_end\x18\x02 \x01(\x0b\x32\x13.rankwatch.v1.Scene\x12\'\n\x06notice\x18\x03 \x01(\x0b\x32\x17.rankwatch.v1.RayNotice\"T\n\x05\x44\x65\x61th\x12\'\n\x04\x65xit\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.ProcessExit\x12\"\n\x05scene\x18\x02 \x01(\x0b\x32\x13.rankwatch.v1.Scene\"e\n\x11SecretFingerprint\x12\x12\n\nsize_bytes\x18\x01 \x01(\r\x12\x0c\n\x04salt\x18\x02 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x03 \x01(\x0c\x12\x0c\n\x04hint\x18\x04 \x01(\x0c\x12\x10\n\x08\x64oubtful\x18\x05 \x01(\x08\"?\n\x07KeptLog\x12%\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x16.rankwatch.v1.KeptFile\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"M\n\x08KeptFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x15\n\rsecret_bounds\x18\x04 \x03(\r\"\xaf\x03\n\tJobRecord\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.rankwatch.v1.Job\x12\'\n\x03ray\x18\x02 \x01(\x0b\x32\x1a.rankwatch.v1.RayJobStatus\x12\x18\n\x10\x66orgotten_by_ray\x18\x03 \x01(\x08\x12\x16\n\x0estop_requested\x18\x04 \x01(\x08\x12\r\n\x05swept\x18\x05 \x01(\x08\x12/\n\x0c\x64river_ended\x18\x06 \x01(\x0b\x32\x19.rankwatch.v1.DriverEnded\x12*\n\rdaemon_deaths\x18\x07 \x03(\x0b\x32\x13.rankwatch.v1.Death\x12$\n\x06traces\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.Traces\x12\'\n\x08\x66indings\x18\t \x03(\x0b\x32\x15.rankwatch.v1.Finding\x12<\n\x13secret_fingerprints\x18\n \x03(\x0b\x32\x1f.rankwatch.v1.SecretFingerprint\x12.\n\x08recovery\x18\x0b \x01(\x0b\x32\x1c.rankwatch.v1.RecoveryRecord\"\xcd\x02\n\tRunRecord\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.rankwatch.v1.Run\x12$\n\x06\x65nding\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Ending\x12*\n\rdaemon_deaths\x18\x03 \x03(\x0b\x32\x13.rankwatch.v1.Death\x12$\n\x06traces\x18\x04 \x01(\x0b\x32\x14.rankwatch.v1.Traces\x12\'\n\x08\x66indings\x18\x05 \x03(\x0b\x32\x15.rankwatch.v1.Finding\x12*\n\ngpu_events\x18\x06 \x03(\x0b\x32\x16.rankwatch.v1.GpuEvent\x12\x31\n\nnon_finite\x18\x07 \x03(\x0b\x32\x1d.rankwatch.v1.NonFiniteMetric\x12 \n\x04wait\x18\x08 \x01(\x0b\x32\x12.rankwatch.v1.Wait\"}\n\x04Wait\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x05\x12 \n\x04plan\x18\x02 \x01(\x0b\x32\x12.rankwatch.v1.Plan\x12\x12\n\ninstalling\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xd3\x02\n\rAttemptRecord\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.rankwatch.v1.Attempt\x12$\n\x06\x65nding\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Ending\x12%\n\x03use\x18\x03 \x01(\x0b\x32\x18.rankwatch.v1.AttemptUse\x12\"\n\x05stall\x18\x04 \x01(\x0b\x32\x13.rankwatch.v1.Stall\x12\x17\n\x0fstalled_seconds\x18\x05 \x01(\x01\x12*\n\x0cstall_stacks\x18\x06 \x01(\x0b\x32\x14.rankwatch.v1.Stacks\x12&\n\x04pace\x18\x07 \x01(\x0b\x32\x18.rankwatch.v1.PaceRecord\x12\x13\n\x0bstall_count\x18\x08 \x01(\r\x12\'\n\x08\x61\x62sences\x18\t \x03(\x0b\x32\x15.rankwatch.v1.Absence\"k\n\x04\x46\x61te\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.rankwatch.v1.FateKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\x08\x65nd_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xdf\x02\n\x07\x41\x62sence\x12\x13\n\x0bray_node_id\x18\x01 \x01(\t\x12\'\n\x0blast_sample\x18\x02 \x01(\x0b\x32\x12.rankwatch.v1.Node\x12 \n\x04\x66\x61te\x18\x03 \x01(\x0b\x32\x12.rankwatch.v1.Fate\x12\x0f\n\x07\x64rained\x18\x04 \x01(\x08\x12\x0e\n\x06silent\x18\x05 \x01(\x08\x12\x0f\n\x07hung_up\x18\x06 \x01(\x08\x12\x0f\n\x07overdue\x18\x07 \x01(\x08\x12.\n\ndoubt_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0breturn_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1b\n\x0e\x61gent_survived\x18\n \x01(\x08H\x00\x88\x01\x01\x12\x0f\n\x07\x61waited\x18\x0b \x01(\x08\x12\x0f\n\x07vouched\x18\x0c \x01(\x08\x42\x11\n\x0f_agent_survived\"\xbb\x01\n\nAttemptUse\x12\'\n\x04peak\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.ResourceUse\x12\x39\n\tray_nodes\x18\x02 \x03(\x0b\x32&.rankwatch.v1.AttemptUse.RayNodesEntry\x1aI\n\rRayNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.rankwatch.v1.RayNodeUse:\x02\x38\x01\"_\n\nRayNodeUse\x12\'\n\x04peak\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.ResourceUse\x12(\n\x07offered\x18\x02 \x01(\x0b\x32\x17.rankwatch.v1.Resources\"\xaf\x01\n\tWorkerUse\x12\'\n\x04peak\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.ResourceUse\x12\x17\n\x0fwatched_seconds\x18\x02 \x01(\x01\x12\x16\n\x0esteady_seconds\x18\x03 \x01(\x01\x12\x1a\n\x12steady_cpu_seconds\x18\x04 \x01(\x01\x12\x19\n\x11\x62usiest_cpu_cores\x18\x05 \x01(\x01\x12\x11\n\tgpu_uuids\x18\x06 \x03(\t\"\xf5\x02\n\x0cWorkerRecord\x12$\n\x06worker\x18\x01 \x01(\x0b\x32\x14.rankwatch.v1.Worker\x12\x10\n\x08returned\x18\x02 \x01(\x08\x12\x10\n\x08released\x18\x03 \x01(\x08\x12.\n\tray_error\x18\x04 \x01(\x0b\x32\x1b.rankwatch.v1.ExceptionInfo\x12)\n\x0c\x63hild_deaths\x18\x05 \x03(\x0b\x32\x13.rankwatch.v1.Death\x12.\n\nraise_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12seen_by_controller\x18\x07 \x01(\x08\x12$\n\x06traces\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.Traces\x12$\n\x03use\x18\t \x01(\x0b\x32\x17.rankwatch.v1.WorkerUse\x12(\n\x08progress\x18\n \x01(\x0b\x32\x16.rankwatch.v1.Progress*\xaf\x01\n\x08\x46\x61teKind\x12\x19\n\x15\x46\x41TE_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46\x41TE_KIND_DRAINING\x10\x01\x12\x12\n\x0e\x46\x41TE_KIND_DEAD\x10\x02\x12\x19\n\x15\x46\x41TE_KIND_UNANSWERING\x10\x03\x12\x15\n\x11\x46\x41TE_KIND_STOPPED\x10\x04\x12\x15\n\x11\x46\x41TE_KIND_DRAINED\x10\x05\x12\x13\n\x0f\x46\x41TE_KIND_ALIVE\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!rankwatch_protos/v1/records.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1frankwatch_protos/v1/agent.proto\x1a!rankwatch_protos/v1/failure.proto\x1a\x1drankwatch_protos/v1/job.proto\x1a!rankwatch_protos/v1/journal.proto\x1a\x1erankwatch_protos/v1/node.proto\x1a\x1erankwatch_protos/v1/pace.proto\x1a#rankwatch_protos/v1/placement.proto\x1a\x1erankwatch_protos/v1/plan.proto\x1a!rankwatch_protos/v1/process.proto\x1a\"rankwatch_protos/v1/recovery.proto\x1a\x1drankwatch_protos/v1/run.proto\x1a\x1frankwatch_protos/v1/scene.proto\x1a rankwatch_protos/v1/stacks.proto\x1a\x1frankwatch_protos/v1/stall.proto\"~\n\nNodeRecord\x12 \n\x04node\x18\x01 \x01(\x0b\x32\x12.rankwatch.v1.Node\x12\x10\n\x08spool_id\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12*\n\x08unplaced\x18\x04 \x03(\x0b\x32\x18.rankwatch.v1.AgentEvent\"\x97\x01\n\x0cRayJobStatus\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x12\n\nerror_type\x18\x03 \x01(\t\x12\x16\n\texit_code\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12,\n\x08\x65nd_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x0c\n\n_exit_code\"}\n\x06Traces\x12%\n\x08\x61t_raise\x18\x01 \x01(\x0b\x32\x13.rankwatch.v1.Scene\x12#\n\x06\x61t_end\x18\x02 \x01(\x0b\x32\x13.rankwatch.v1.Scene\x12\'\n\x06notice\x18\x03 \x01(\x0b\x32\x17.rankwatch.v1.RayNotice\"T\n\x05\x44\x65\x61th\x12\'\n\x04\x65xit\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.ProcessExit\x12\"\n\x05scene\x18\x02 \x01(\x0b\x32\x13.rankwatch.v1.Scene\"e\n\x11SecretFingerprint\x12\x12\n\nsize_bytes\x18\x01 \x01(\r\x12\x0c\n\x04salt\x18\x02 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x03 \x01(\x0c\x12\x0c\n\x04hint\x18\x04 \x01(\x0c\x12\x10\n\x08\x64oubtful\x18\x05 \x01(\x08\"?\n\x07KeptLog\x12%\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x16.rankwatch.v1.KeptFile\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"M\n\x08KeptFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x15\n\rsecret_bounds\x18\x04 \x03(\r\"\xaf\x03\n\tJobRecord\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.rankwatch.v1.Job\x12\'\n\x03ray\x18\x02 \x01(\x0b\x32\x1a.rankwatch.v1.RayJobStatus\x12\x18\n\x10\x66orgotten_by_ray\x18\x03 \x01(\x08\x12\x16\n\x0estop_requested\x18\x04 \x01(\x08\x12\r\n\x05swept\x18\x05 \x01(\x08\x12/\n\x0c\x64river_ended\x18\x06 \x01(\x0b\x32\x19.rankwatch.v1.DriverEnded\x12*\n\rdaemon_deaths\x18\x07 \x03(\x0b\x32\x13.rankwatch.v1.Death\x12$\n\x06traces\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.Traces\x12\'\n\x08\x66indings\x18\t \x03(\x0b\x32\x15.rankwatch.v1.Finding\x12<\n\x13secret_fingerprints\x18\n \x03(\x0b\x32\x1f.rankwatch.v1.SecretFingerprint\x12.\n\x08recovery\x18\x0b \x01(\x0b\x32\x1c.rankwatch.v1.RecoveryRecord\"\xcd\x02\n\tRunRecord\x12\x1e\n\x03run\x18\x01 \x01(\x0b\x32\x11.rankwatch.v1.Run\x12$\n\x06\x65nding\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Ending\x12*\n\rdaemon_deaths\x18\x03 \x03(\x0b\x32\x13.rankwatch.v1.Death\x12$\n\x06traces\x18\x04 \x01(\x0b\x32\x14.rankwatch.v1.Traces\x12\'\n\x08\x66indings\x18\x05 \x03(\x0b\x32\x15.rankwatch.v1.Finding\x12*\n\ngpu_events\x18\x06 \x03(\x0b\x32\x16.rankwatch.v1.GpuEvent\x12\x31\n\nnon_finite\x18\x07 \x03(\x0b\x32\x1d.rankwatch.v1.NonFiniteMetric\x12 \n\x04wait\x18\x08 \x01(\x0b\x32\x12.rankwatch.v1.Wait\"}\n\x04Wait\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x05\x12 \n\x04plan\x18\x02 \x01(\x0b\x32\x12.rankwatch.v1.Plan\x12\x12\n\ninstalling\x18\x03 \x01(\x08\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xd3\x02\n\rAttemptRecord\x12&\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x15.rankwatch.v1.Attempt\x12$\n\x06\x65nding\x18\x02 \x01(\x0b\x32\x14.rankwatch.v1.Ending\x12%\n\x03use\x18\x03 \x01(\x0b\x32\x18.rankwatch.v1.AttemptUse\x12\"\n\x05stall\x18\x04 \x01(\x0b\x32\x13.rankwatch.v1.Stall\x12\x17\n\x0fstalled_seconds\x18\x05 \x01(\x01\x12*\n\x0cstall_stacks\x18\x06 \x01(\x0b\x32\x14.rankwatch.v1.Stacks\x12&\n\x04pace\x18\x07 \x01(\x0b\x32\x18.rankwatch.v1.PaceRecord\x12\x13\n\x0bstall_count\x18\x08 \x01(\r\x12\'\n\x08\x61\x62sences\x18\t \x03(\x0b\x32\x15.rankwatch.v1.Absence\"k\n\x04\x46\x61te\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.rankwatch.v1.FateKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\x08\x65nd_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xdf\x02\n\x07\x41\x62sence\x12\x13\n\x0bray_node_id\x18\x01 \x01(\t\x12\'\n\x0blast_sample\x18\x02 \x01(\x0b\x32\x12.rankwatch.v1.Node\x12 \n\x04\x66\x61te\x18\x03 \x01(\x0b\x32\x12.rankwatch.v1.Fate\x12\x0f\n\x07\x64rained\x18\x04 \x01(\x08\x12\x0e\n\x06silent\x18\x05 \x01(\x08\x12\x0f\n\x07hung_up\x18\x06 \x01(\x08\x12\x0f\n\x07overdue\x18\x07 \x01(\x08\x12.\n\ndoubt_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0breturn_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1b\n\x0e\x61gent_survived\x18\n \x01(\x08H\x00\x88\x01\x01\x12\x0f\n\x07\x61waited\x18\x0b \x01(\x08\x12\x0f\n\x07vouched\x18\x0c \x01(\x08\x42\x11\n\x0f_agent_survived\"\xbb\x01\n\nAttemptUse\x12\'\n\x04peak\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.ResourceUse\x12\x39\n\tray_nodes\x18\x02 \x03(\x0b\x32&.rankwatch.v1.AttemptUse.RayNodesEntry\x1aI\n\rRayNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.rankwatch.v1.RayNodeUse:\x02\x38\x01\"_\n\nRayNodeUse\x12\'\n\x04peak\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.ResourceUse\x12(\n\x07offered\x18\x02 \x01(\x0b\x32\x17.rankwatch.v1.Resources\"\xaf\x01\n\tWorkerUse\x12\'\n\x04peak\x18\x01 \x01(\x0b\x32\x19.rankwatch.v1.ResourceUse\x12\x17\n\x0fwatched_seconds\x18\x02 \x01(\x01\x12\x16\n\x0esteady_seconds\x18\x03 \x01(\x01\x12\x1a\n\x12steady_cpu_seconds\x18\x04 \x01(\x01\x12\x19\n\x11\x62usiest_cpu_cores\x18\x05 \x01(\x01\x12\x11\n\tgpu_uuids\x18\x06 \x03(\t\"\xf5\x02\n\x0cWorkerRecord\x12$\n\x06worker\x18\x01 \x01(\x0b\x32\x14.rankwatch.v1.Worker\x12\x10\n\x08returned\x18\x02 \x01(\x08\x12\x10\n\x08released\x18\x03 \x01(\x08\x12.\n\tray_error\x18\x04 \x01(\x0b\x32\x1b.rankwatch.v1.ExceptionInfo\x12)\n\x0c\x63hild_deaths\x18\x05 \x03(\x0b\x32\x13.rankwatch.v1.Death\x12.\n\nraise_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12seen_by_controller\x18\x07 \x01(\x08\x12$\n\x06traces\x18\x08 \x01(\x0b\x32\x14.rankwatch.v1.Traces\x12$\n\x03use\x18\t \x01(\x0b\x32\x17.rankwatch.v1.WorkerUse\x12(\n\x08progress\x18\n \x01(\x0b\x32\x16.rankwatch.v1.Progress*\xaf\x01\n\x08\x46\x61teKind\x12\x19\n\x15\x46\x41TE_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46\x41TE_KIND_DRAINING\x10\x01\x12\x12\n\x0e\x46\x41TE_KIND_DEAD\x10\x02\x12\x19\n\x15\x46\x41TE_KIND_UNANSWERING\x10\x03\x12\x15\n\x11\x46\x41TE_KIND_STOPPED\x10\x04\x12\x15\n\x11\x46\x41TE_KIND_DRAINED\x10\x05\x12\x13\n\x0f\x46\x41TE_KIND_ALIVE\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,42 +38,42 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_ATTEMPTUSE_RAYNODESENTRY']._options = None
   _globals['_ATTEMPTUSE_RAYNODESENTRY']._serialized_options = b'8\001'
-  _globals['_FATEKIND']._serialized_start=3762
-  _globals['_FATEKIND']._serialized_end=3937
-  _globals['_NODERECORD']._serialized_start=520
-  _globals['_NODERECORD']._serialized_end=602
-  _globals['_RAYJOBSTATUS']._serialized_start=605
-  _globals['_RAYJOBSTATUS']._serialized_end=756
-  _globals['_TRACES']._serialized_start=758
-  _globals['_TRACES']._serialized_end=883
-  _globals['_DEATH']._serialized_start=885
-  _globals['_DEATH']._serialized_end=969
-  _globals['_SECRETFINGERPRINT']._serialized_start=971
-  _globals['_SECRETFINGERPRINT']._serialized_end=1072
-  _globals['_KEPTLOG']._serialized_start=1074
-  _globals['_KEPTLOG']._serialized_end=1137
-  _globals['_KEPTFILE']._serialized_start=1139
-  _globals['_KEPTFILE']._serialized_end=1216
-  _globals['_JOBRECORD']._serialized_start=1219
-  _globals['_JOBRECORD']._serialized_end=1650
-  _globals['_RUNRECORD']._serialized_start=1653
-  _globals['_RUNRECORD']._serialized_end=1986
-  _globals['_WAIT']._serialized_start=1988
-  _globals['_WAIT']._serialized_end=2113
-  _globals['_ATTEMPTRECORD']._serialized_start=2116
-  _globals['_ATTEMPTRECORD']._serialized_end=2455
-  _globals['_FATE']._serialized_start=2457
-  _globals['_FATE']._serialized_end=2564
-  _globals['_ABSENCE']._serialized_start=2567
-  _globals['_ABSENCE']._serialized_end=2918
-  _globals['_ATTEMPTUSE']._serialized_start=2921
-  _globals['_ATTEMPTUSE']._serialized_end=3108
-  _globals['_ATTEMPTUSE_RAYNODESENTRY']._serialized_start=3035
-  _globals['_ATTEMPTUSE_RAYNODESENTRY']._serialized_end=3108
-  _globals['_RAYNODEUSE']._serialized_start=3110
-  _globals['_RAYNODEUSE']._serialized_end=3205
-  _globals['_WORKERUSE']._serialized_start=3208
-  _globals['_WORKERUSE']._serialized_end=3383
-  _globals['_WORKERRECORD']._serialized_start=3386
-  _globals['_WORKERRECORD']._serialized_end=3759
+  _globals['_FATEKIND']._serialized_start=3839
+  _globals['_FATEKIND']._serialized_end=4014
+  _globals['_NODERECORD']._serialized_start=553
+  _globals['_NODERECORD']._serialized_end=679
+  _globals['_RAYJOBSTATUS']._serialized_start=682
+  _globals['_RAYJOBSTATUS']._serialized_end=833
+  _globals['_TRACES']._serialized_start=835
+  _globals['_TRACES']._serialized_end=960
+  _globals['_DEATH']._serialized_start=962
+  _globals['_DEATH']._serialized_end=1046
+  _globals['_SECRETFINGERPRINT']._serialized_start=1048
+  _globals['_SECRETFINGERPRINT']._serialized_end=1149
+  _globals['_KEPTLOG']._serialized_start=1151
+  _globals['_KEPTLOG']._serialized_end=1214
+  _globals['_KEPTFILE']._serialized_start=1216
+  _globals['_KEPTFILE']._serialized_end=1293
+  _globals['_JOBRECORD']._serialized_start=1296
+  _globals['_JOBRECORD']._serialized_end=1727
+  _globals['_RUNRECORD']._serialized_start=1730
+  _globals['_RUNRECORD']._serialized_end=2063
+  _globals['_WAIT']._serialized_start=2065
+  _globals['_WAIT']._serialized_end=2190
+  _globals['_ATTEMPTRECORD']._serialized_start=2193
+  _globals['_ATTEMPTRECORD']._serialized_end=2532
+  _globals['_FATE']._serialized_start=2534
+  _globals['_FATE']._serialized_end=2641
+  _globals['_ABSENCE']._serialized_start=2644
+  _globals['_ABSENCE']._serialized_end=2995
+  _globals['_ATTEMPTUSE']._serialized_start=2998
+  _globals['_ATTEMPTUSE']._serialized_end=3185
+  _globals['_ATTEMPTUSE_RAYNODESENTRY']._serialized_start=3112
+  _globals['_ATTEMPTUSE_RAYNODESENTRY']._serialized_end=3185
+  _globals['_RAYNODEUSE']._serialized_start=3187
+  _globals['_RAYNODEUSE']._serialized_end=3282
+  _globals['_WORKERUSE']._serialized_start=3285
+  _globals['_WORKERUSE']._serialized_end=3460
+  _globals['_WORKERRECORD']._serialized_start=3463
+  _globals['_WORKERRECORD']._serialized_end=3836
 # @@protoc_insertion_point(module_scope)

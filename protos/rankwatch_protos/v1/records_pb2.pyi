@@ -12,6 +12,7 @@ import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
+import rankwatch_protos.v1.agent_pb2
 import rankwatch_protos.v1.failure_pb2
 import rankwatch_protos.v1.job_pb2
 import rankwatch_protos.v1.journal_pb2
@@ -84,6 +85,7 @@ class NodeRecord(google.protobuf.message.Message):
     NODE_FIELD_NUMBER: builtins.int
     SPOOL_ID_FIELD_NUMBER: builtins.int
     SEQUENCE_FIELD_NUMBER: builtins.int
+    UNPLACED_FIELD_NUMBER: builtins.int
     spool_id: builtins.str
     """The agent's store of events."""
     sequence: builtins.int
@@ -92,15 +94,20 @@ class NodeRecord(google.protobuf.message.Message):
     def node(self) -> rankwatch_protos.v1.node_pb2.Node:
         """The node, with the sample that it had when it was stored."""
 
+    @property
+    def unplaced(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[rankwatch_protos.v1.agent_pb2.AgentEvent]:
+        """Events of workers with no hook, which wait until a controller's log names their run."""
+
     def __init__(
         self,
         *,
         node: rankwatch_protos.v1.node_pb2.Node | None = ...,
         spool_id: builtins.str = ...,
         sequence: builtins.int = ...,
+        unplaced: collections.abc.Iterable[rankwatch_protos.v1.agent_pb2.AgentEvent] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["node", b"node"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["node", b"node", "sequence", b"sequence", "spool_id", b"spool_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node", b"node", "sequence", b"sequence", "spool_id", b"spool_id", "unplaced", b"unplaced"]) -> None: ...
 
 global___NodeRecord = NodeRecord
 

@@ -30,11 +30,18 @@ LEADING_CAUSES = (
 # Ray's clean-up of a healthy rank looks like any of these.
 CLEAN_UP_CAUSES = (pb.CAUSE_KILLED, pb.CAUSE_PROCESS_EXITED, pb.CAUSE_UNKNOWN)
 OTHER_WAYS_SHOWN = 3
+# Only a raylet that runs can say how its worker ended.
+RAYLETS_WORD = "Worker exit type: "
 
 
 def has_died(record: WorkerRecord) -> bool:
     gone = record.worker.HasField("exit") or explains_an_end(record.traces.notice)
     return gone and not record.released
+
+
+def told_by_raylet(record: WorkerRecord) -> bool:
+    message = record.ray_error.message
+    return RAYLETS_WORD in message and f"{RAYLETS_WORD}NODE_DIED" not in message
 
 
 def signature(record: WorkerRecord) -> tuple[str, str]:
@@ -127,7 +134,13 @@ def _lost_to_ray(case: Case, who: str, record: WorkerRecord) -> pb.Failure:
             advice=["read the end of its log, and `dmesg -T` on its node"],
         )
     failure.traceback = ""
-    if case.is_silent(worker.node_id) and failure.cause in (pb.CAUSE_UNKNOWN, pb.CAUSE_NODE_LOST):
+    is_vague = failure.cause in (pb.CAUSE_UNKNOWN, pb.CAUSE_NODE_LOST)
+    if told_by_raylet(record):
+        if failure.cause == pb.CAUSE_UNKNOWN:
+            failure.summary = f"{who} died without raising an exception"
+            text = "its raylet reported the end of its process, so the node was up"
+            failure.evidence.add(source=pb.EVIDENCE_SOURCE_RAY, text=text)
+    elif is_vague and case.is_silent(worker.node_id) and not case.attempt.absences:
         failure.cause = pb.CAUSE_NODE_LOST
         failure.confidence = max(failure.confidence, pb.CONFIDENCE_MEDIUM)
         failure.summary = f"{who} was lost with node {worker.hostname}"

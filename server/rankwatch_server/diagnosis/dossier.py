@@ -4,7 +4,12 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rankwatch_protos.v1.failure_pb2 import Failure
+from rankwatch_protos.v1.failure_pb2 import (
+    CAUSE_NODE_LOST,
+    CAUSE_PREEMPTED,
+    EVIDENCE_SOURCE_NODE,
+    Failure,
+)
 from rankwatch_protos.v1.job_pb2 import Job
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.records_pb2 import AttemptRecord, JobRecord, RunRecord, WorkerRecord
@@ -63,10 +68,20 @@ def judge_whole_run(dossier: Dossier) -> RunVerdicts:
         if final is not None:
             final.id, failures[0] = run.id, final
     if (stuck := unschedulable(latest)) is not None:
+        _recall_a_loss(stuck, failures.get(max(failures, default=0)))
         stuck.id, failures[-1] = f"{run.id}/wait", stuck
     for failure in failures.values():
         failure.run_id, failure.job_id = run.id, run.job_id
     return RunVerdicts(failures, final)
+
+
+def _recall_a_loss(stuck: Failure, last: Failure | None) -> None:
+    """A retry that no longer fits is a consequence, and the node is what to look at."""
+    if last is not None and last.cause in (CAUSE_NODE_LOST, CAUSE_PREEMPTED):
+        stuck.evidence.add(source=EVIDENCE_SOURCE_NODE, text=f"before that, {last.summary}")
+        stuck.advice.insert(
+            0, f"bring back {last.hostname}, or a node like it: the run then goes on"
+        )
 
 
 def diagnose(dossier: Dossier) -> Diagnosis:

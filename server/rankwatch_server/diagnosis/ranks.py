@@ -63,6 +63,10 @@ def raylet_died(case: Case) -> pb.Failure | None:
             failure = judge_daemon(case, death)
             failure.summary = f"{name_ranks(ranks)} went down when {failure.summary}"
             failure.culprit_ranks.extend(ranks)
+            host = case.hostname(death.exit.node_id)
+            text = "its agent saw that, so the machine itself was up"
+            failure.evidence.add(source=pb.EVIDENCE_SOURCE_NODE, text=text)
+            failure.advice.append(f"read raylet.out on {host}, then run `ray start` there again")
             return failure
     return None
 

@@ -46,6 +46,11 @@ class Gcs:
         method = "autoscaler.AutoscalerStateService/GetClusterStatus"
         return (await self._call(method, Empty(), pb.GcsClusterStatus)).cluster_resource_state
 
+    async def nodes(self) -> Sequence[pb.GcsNodeInfo]:
+        """All of them, since the request's filters differ between Ray's versions."""
+        method = "NodeInfoGcsService/GetAllNodeInfo"
+        return (await self._call(method, Empty(), pb.GcsNodeInfos)).node_info_list
+
     async def value(self, key: bytes, namespace: bytes = b"") -> bytes:
         request = pb.GcsKey(key=key, namespace=namespace)
         return (await self._call("InternalKVGcsService/InternalKVGet", request, pb.GcsValue)).value

@@ -11,6 +11,7 @@ from rankwatch_protos.v1.job_pb2 import Scaling
 from rankwatch_protos.v1.plan_pb2 import FIT_IF_GROWN, Plan
 from rankwatch_server.errors import FailedPrecondition
 from rankwatch_server.gcs.calls import Gcs, GcsUnavailable
+from rankwatch_server.gcs.fates import read_fates
 from rankwatch_server.gcs.owners import Owners
 from rankwatch_server.gcs.reading import Autoscaling, Reading, name_nodes, read_demands, read_nodes
 from rankwatch_server.placement.cluster import Cluster, Host
@@ -83,7 +84,7 @@ class ClusterWatcher:
                     if self._tracker.sessions.answering:
                         await self._refresh()
                     else:
-                        self._tracker.cluster = None
+                        self._forget()
                 except FailedPrecondition:
                     pass
                 except Exception:
@@ -118,6 +119,10 @@ class ClusterWatcher:
                 return answer
             await asyncio.sleep(RETRY_SECONDS)
 
+    def _forget(self) -> None:
+        self._tracker.cluster = None
+        self._tracker.nodes.take_fates({})
+
     def _is_young(self) -> bool:
         return time.monotonic() - self._first_seen < YOUNG_SECONDS
 
@@ -126,7 +131,7 @@ class ClusterWatcher:
             try:
                 cluster = self._tracker.cluster = await self._read()
             except Exception as error:
-                self._tracker.cluster = None
+                self._forget()
                 await self._hang_up()
                 is_early = self._is_young() and isinstance(error, GcsNotFoundYet)
                 is_news = str(error) != self._complaint and not is_early
@@ -148,10 +153,12 @@ class ClusterWatcher:
                 f"the GCS at {gcs.address} is that of {state.cluster_session_name}, and the "
                 f"dashboard that of {self._session_id}. Check --ray-gcs-address."
             )
+        nodes = self._tracker.nodes
+        nodes.take_fates(await read_fates(gcs, state, nodes.fates))
         readings = self._readings = await _in_turns(read_nodes(state, self._readings))
         hostnames = {
             ray_node.id: node.hostname
-            for node in self._tracker.nodes.by_id.values()
+            for node in nodes.by_id.values()
             for ray_node in node.ray_nodes
         }
         named = zip(

@@ -11,6 +11,7 @@ from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.dossier import ends_in
 from rankwatch_server.diagnosis.verdicts import judge_job
 from rankwatch_server.tracking import findings, job_state, run_state
+from rankwatch_server.tracking.absences import note_absences
 from rankwatch_server.tracking.family import Family, TrackedRun
 from rankwatch_server.tracking.nodes import Nodes
 from rankwatch_server.tracking.sessions import Sessions
@@ -69,6 +70,7 @@ def _derive_run(family: Family, tracked: TrackedRun, nodes: Nodes, sessions: Ses
         out_of_sight = (nodes.is_lost(run.controller.node_id) or session_gone) and not vouched
     if tracked.latest is not None:
         catch_up_stall(tracked.latest)
+    note_absences(tracked, nodes, now())
     was_lost = run.state == RUN_STATE_LOST
     dossier = tracked.dossier(family.job, nodes.by_id)
     failures = run_state.derive_run(tracked, dossier, out_of_sight=out_of_sight)

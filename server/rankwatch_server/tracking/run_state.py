@@ -6,8 +6,12 @@ States are derived anew from the observations each time, so late evidence correc
 from rankwatch_protos.clock import now
 from rankwatch_protos.v1 import journal_pb2 as journal
 from rankwatch_protos.v1 import run_pb2 as pb
-from rankwatch_protos.v1.failure_pb2 import Failure
+from rankwatch_protos.v1.failure_pb2 import CAUSE_NODE_LOST, Failure
+from rankwatch_protos.v1.job_pb2 import JOB_STATE_SUCCEEDED
+from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_UNSPECIFIED
 from rankwatch_protos.v1.records_pb2 import WorkerRecord
+from rankwatch_server.diagnosis.absences import draining
+from rankwatch_server.diagnosis.absences.proof import is_dead
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.dossier import Dossier, judge_whole_run
 from rankwatch_server.diagnosis.exceptions import lost_a_peer, one_line
@@ -27,6 +31,10 @@ ATTEMPT_ENDINGS = {
     journal.OUTCOME_RESIZED: (pb.ATTEMPT_STATE_STOPPED, "ended to change the number of workers"),
 }
 UNKNOWN_END = "no agent has reported how it ended"
+NO_END_NOTED = (
+    "its controller noted no end: its driver ended first, "
+    "or the disk under Ray's session folder was full"
+)
 
 
 def derive_run(tracked: TrackedRun, dossier: Dossier, *, out_of_sight: bool) -> list[Failure]:
@@ -42,7 +50,8 @@ def derive_run(tracked: TrackedRun, dossier: Dossier, *, out_of_sight: bool) -> 
     explained = verdicts.final is not None
     run.state, run.state_details = _run_state(tracked, case, verdict, explained, out_of_sight)
     run.wait_advice[:] = () if run.state in ENDED else wait_advice(case)
-    if run.state not in ENDED or run.state == pb.RUN_STATE_LOST:
+    may_go_on = run.state == pb.RUN_STATE_LOST and not tracked.record.HasField("ending")
+    if run.state not in ENDED or may_go_on:
         run.ClearField("end_time")
     elif not run.HasField("end_time"):
         gone = run.controller.exit
@@ -62,6 +71,8 @@ def _run_state(
     tracked: TrackedRun, case: Case, verdict: Failure | None, explained: bool, out_of_sight: bool
 ) -> tuple[pb.RunState.ValueType, str]:
     run, summary = tracked.record.run, verdict.summary if verdict else ""
+    if tracked.record.ending.outcome == journal.OUTCOME_UNKNOWN:
+        return pb.RUN_STATE_LOST, "it has ended, and Ray Train's log does not say how"
     state = RUN_ENDINGS.get(tracked.record.ending.outcome)
     if state is None and (run.controller.HasField("exit") or case.job.job.driver.HasField("exit")):
         if explained:
@@ -73,6 +84,9 @@ def _run_state(
         by_us = bool(case.job.recovery.stop_reason)
         state = state and (pb.RUN_STATE_FAILED if by_us else pb.RUN_STATE_STOPPED)
     if state == pb.RUN_STATE_STOPPED:
+        is_unnoted = not (case.stopped or tracked.record.HasField("ending"))
+        if is_unnoted and case.job.job.state == JOB_STATE_SUCCEEDED:
+            return state, NO_END_NOTED
         return (
             state,
             "stopped on request" if case.stopped else "its driver was interrupted or ended first",
@@ -92,7 +106,7 @@ def _run_state(
         return pb.RUN_STATE_RESTARTING, wait or summary or "changing the number of workers"
     if case.is_silent(run.controller.node_id):
         summary = summary or f"the agent on {run.controller.hostname} is silent, so this may be old"
-    return pb.RUN_STATE_RUNNING, summary
+    return pb.RUN_STATE_RUNNING, summary or draining(case)
 
 
 def _pending_details(tracked: TrackedAttempt) -> str:
@@ -140,14 +154,22 @@ def _derive_attempt(
             worker.state_details = attempt.state_details
             is_alive = hangs and not record.returned
             worker.state = pb.WORKER_STATE_RUNNING if is_alive else pb.WORKER_STATE_FAILED
+            if is_alive and failure is not None and failure.cause == CAUSE_NODE_LOST:
+                worker.state = pb.WORKER_STATE_LOST
         else:
             worker.state, worker.state_details = _bystander_state(record, attempt, over=over)
 
 
 def _may_go_on(tracked: TrackedAttempt, failure: Failure) -> bool:
-    """A hang is the one failure that an attempt can come out of."""
+    """An attempt can come out of a hang, and out of a partition that Ray has not acted on."""
     is_hang = tracked.record.stall.hung and failure.cause in HANG_CAUSES
-    return is_hang and not any(map(has_failed, tracked.workers.values()))
+    absences = tracked.record.absences
+    is_parted = (
+        failure.cause == CAUSE_NODE_LOST
+        and failure.role == PROCESS_ROLE_UNSPECIFIED
+        and not any(is_dead(absence.fate) for absence in absences)
+    )
+    return (is_hang or is_parted) and not any(map(has_failed, tracked.workers.values()))
 
 
 def _bystander_state(
