@@ -3,7 +3,8 @@
 import contextlib
 import os
 import re
-from dataclasses import dataclass
+import weakref
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from rankwatch_agent.procfs import read_mounts
@@ -49,12 +50,22 @@ V2 = Layout(
 )
 
 
+class _Held:
+    """A folder that stays in reach after the process through whose root it was found has died."""
+
+    def __init__(self, folder: Path) -> None:
+        fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+        weakref.finalize(self, os.close, fd)
+        self.path = Path(f"/proc/self/fd/{fd}")
+
+
 @dataclass(frozen=True)
 class MemoryCgroup:
     """A process's memory cgroup, and those above it as far as they are mounted."""
 
     layout: Layout
     folders: tuple[Path, ...]
+    held: _Held | None = field(default=None, compare=False)
 
     def tightest(self) -> Memory | None:
         """The smallest limit with the use that counts against it, or None if there is none.
@@ -116,10 +127,19 @@ class Cgroups:
     def __init__(self, proc: Path = Path("/proc")) -> None:
         self._proc = proc
         self._mounts = [m for m in read_mounts("self", str(proc)) if m.kind.startswith("cgroup")]
+        self._held = weakref.WeakValueDictionary[tuple[int, int], _Held]()
 
     def of(self, pid: int) -> MemoryCgroup | None:
         is_v1, folders = self._folders(pid, "memory", V1.limit, V2.limit)
-        return MemoryCgroup(V1 if is_v1 else V2, folders) if folders else None
+        if not folders or not folders[0].is_relative_to(self._proc):
+            return MemoryCgroup(V1 if is_v1 else V2, folders) if folders else None
+        try:
+            found = folders[0].stat()
+            key = found.st_dev, found.st_ino
+            held = self._held[key] = self._held.get(key) or _Held(folders[0])
+        except OSError:
+            return None
+        return MemoryCgroup(V1 if is_v1 else V2, (held.path,), held)
 
     def cpu_limits(self, pid: int) -> list[CpuLimit]:
         """Each quota above the process."""

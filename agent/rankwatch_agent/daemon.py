@@ -54,6 +54,7 @@ class Agent:
         self._pulses = Pulses(table)
         self._observer = Observer(table)
         self._steering = Steering(table)
+        self._ray_error = ""
 
     async def run(self) -> None:
         try:
@@ -72,6 +73,9 @@ class Agent:
 
     def _sample(self) -> None:
         sample = self._sampler.sample()
+        if sample.ray_error and sample.ray_error != self._ray_error:
+            log.warning("%s", sample.ray_error)
+        self._ray_error = sample.ray_error
         self._recorder.after_scan()
         self._recorder.scenes.follow(sample)
         self._pulses.fill(sample, self._recorder.sessions())

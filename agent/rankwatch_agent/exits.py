@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from rankwatch_agent import procfs
 from rankwatch_agent.cgroups import Cgroups, MemoryCgroup
 from rankwatch_agent.exit_status import wait_status
+from rankwatch_agent.namespaces import Inner
 from rankwatch_agent.processes import RayProcess
 from rankwatch_protos.clock import now
 from rankwatch_protos.v1.process_pb2 import ProcessExit
@@ -37,6 +38,11 @@ class ExitWatcher:
 
     def is_watching(self, key: tuple[int, int]) -> bool:
         return key in self._watches
+
+    def find(self, inner: Inner, start_ticks: int) -> RayProcess | None:
+        """It may have ended, and not have been reported yet."""
+        watched = (watch.process for watch in self._watches.values())
+        return next((p for p in watched if (p.inner, p.key[1]) == (inner, start_ticks)), None)
 
     def watch(self, process: RayProcess) -> None:
         if process.key in self._watches:
@@ -91,7 +97,8 @@ class ExitWatcher:
     async def _report(self, watch: _Watch) -> None:
         process = watch.process
         ended = ProcessExit(
-            pid=process.stat.pid,
+            pid=process.own_pid,
+            host_pid=process.host_pid,
             role=process.role,
             exit_time=now(),
             last_rss_bytes=process.stat.rss_bytes or None,

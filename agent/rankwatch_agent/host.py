@@ -1,4 +1,4 @@
-"""The machine's memory, processors and file systems."""
+"""The machine's memory and processors."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from rankwatch_agent.cgroups import MemoryCgroup, read_pressure
-from rankwatch_protos.v1.node_pb2 import MEMORY_SOURCE_HOST, Cpu, Filesystem, Memory
+from rankwatch_protos.v1.node_pb2 import MEMORY_SOURCE_HOST, Cpu, Memory
 
 # The kernel counts CPU time in ticks of 10 ms, so a shorter span says nothing.
 SHORTEST_SPAN_SECONDS = 0.1
@@ -30,13 +30,6 @@ def applicable_memory(host: Memory, cgroup: MemoryCgroup) -> Memory:
     if not limited.HasField("pressure") and host.HasField("pressure"):
         limited.pressure.CopyFrom(host.pressure)  # Version 1 has none of its own.
     return limited
-
-
-def filesystem(path: str, read_at: str) -> Filesystem:
-    usage = psutil.disk_usage(read_at)
-    return Filesystem(
-        path=path, total_bytes=usage.total, used_bytes=usage.used, free_bytes=usage.free
-    )
 
 
 class CpuMeter:

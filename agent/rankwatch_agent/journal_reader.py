@@ -9,7 +9,8 @@ from pathlib import PurePosixPath
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from rankwatch_agent.owners import is_forged
+from rankwatch_agent import procfs
+from rankwatch_agent.owners import Forged, find_writer
 from rankwatch_agent.sessions import SessionFolder
 from rankwatch_agent.spool import Position, Spool
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
@@ -47,6 +48,8 @@ class JournalReader:
         self.header: JournalHeader | None = None
         self.owner = -1
         """The user whose file gave the header."""
+        self.writer: tuple[int, int] | None = None
+        """Our pid for its process, and the start time. None if it was not found."""
         self.segments: set[int] = set()
         self.problem = ""
         self._spool = spool
@@ -59,8 +62,11 @@ class JournalReader:
         """Its work has ended, so whatever happens to its process next is no fault."""
 
     @property
-    def writer(self) -> tuple[int, int] | None:
-        return (self.header.subject.pid, self.header.start_ticks) if self.header else None
+    def is_foreign(self) -> bool:
+        """Its writer is in a pid namespace that we can't see into, so it may be alive or not."""
+        if self.header is None or self.writer is not None:
+            return False
+        return self.header.pid_namespace not in self.session.namespaces
 
     @property
     def start_seconds(self) -> int:
@@ -92,6 +98,12 @@ class JournalReader:
             event.subject.CopyFrom(self.header.subject)
             self._spool.append(event)
 
+    def set_writer(self, pid: int) -> None:
+        assert self.header is not None
+        self.writer = pid, self.header.start_ticks
+        if self.header.pid_namespace != procfs.pid_namespace():
+            self.header.subject.host_pid = pid
+
     def finish(self) -> None:
         self._move(dataclasses.replace(self._position, finished=True))
 
@@ -99,7 +111,7 @@ class JournalReader:
         path = PurePosixPath(FOLDER, f"{self.name}.{self._position.segment}.jsonl")
         try:
             with self.session.open_file(path) as fd:
-                if (self.header or self._read_header(fd)) is None:
+                if (self.header or self._read_header(fd, path)) is None:
                     return False
                 if os.fstat(fd).st_size > SEGMENT_BYTES:
                     self._give_up("it is larger than any that the hook writes")
@@ -133,7 +145,7 @@ class JournalReader:
         elif self._bad_lines > MOST_BAD_LINES:
             self._give_up(f"over {MOST_BAD_LINES:,} of its lines make no sense")
 
-    def _read_header(self, fd: int) -> JournalHeader | None:
+    def _read_header(self, fd: int, path: PurePosixPath) -> JournalHeader | None:
         line, newline, _ = os.pread(fd, HEADER_BYTES, 0).partition(b"\n")
         if not newline and len(line) < HEADER_BYTES:
             return None
@@ -143,11 +155,20 @@ class JournalReader:
             self._give_up(f"it has format {header.format}; upgrade the agent")
         elif not (parsed and _is_sane_subject(header.subject)):
             self._give_up("its first line is no header")
-        elif is_forged(header, self.owner):
-            self._give_up("it names another user's process")
         else:
-            self.header = header
+            self._accept(header, path)
         return self.header
+
+    def _accept(self, header: JournalHeader, path: PurePosixPath) -> None:
+        try:
+            pid = find_writer(self.session, path, header, self.owner)
+        except Forged as error:
+            self._give_up(str(error))
+            return
+        header.subject.ClearField("host_pid")
+        self.header = header
+        if pid is not None:
+            self.set_writer(pid)
 
     def _give_up(self, reason: str) -> None:
         self._refused = True

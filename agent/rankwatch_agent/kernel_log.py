@@ -28,6 +28,10 @@ class _Line(NamedTuple):
     text: str
 
 
+def killed_pids(lines: str) -> list[int]:
+    return [int(pid) for pid in re.findall(r"Killed process (\d{1,9}) ", lines)]
+
+
 class KernelLog:
     def __init__(self, path: str = "/dev/kmsg") -> None:
         self._lines: deque[_Line] = deque(maxlen=LINES_KEPT)

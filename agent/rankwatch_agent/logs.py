@@ -29,21 +29,24 @@ FIXED_NAMES = {
 def read_log(sessions: Iterable[SessionFolder], request: ReadLog) -> LogData:
     """Raises OSError for a file that is missing or is not one of Ray's logs."""
     # The path is the writer's own, with links resolved, so only its end is sure to match ours.
-    for session in sessions:
+    error: OSError = PermissionError("it is not in the logs of a Ray session that this agent knows")
+    # Each container of a cluster has a folder of that name.
+    for session in reversed(list(sessions)):
         _, found, name = request.path.partition(f"/{session.id}/logs/")
         if found:
-            with session.open_file(PurePosixPath(f"logs/{name}")) as fd:
-                return _read(fd, request)
-    raise PermissionError("it is not in the logs of a Ray session that this agent knows")
+            try:
+                with session.open_file(PurePosixPath(f"logs/{name}")) as fd:
+                    return _read(fd, request)
+            except FileNotFoundError as missing:
+                error = missing
+    raise error
 
 
 def read_last_words(session: SessionFolder, process: ProcessExit, job_id: str) -> str | None:
     """The end of a dead process's standard error, or None if that can't be found."""
     try:
-        name = FIXED_NAMES.get(process.role, "").format(job_id=job_id) or max(
-            (n for n in session.list_folder("logs") if n.endswith(f"-{process.pid}.err")),
-            key=lambda name: name.split("-")[-2],  # A pid may come again, under a later job.
-        )
+        name = FIXED_NAMES.get(process.role, "").format(job_id=job_id)
+        name = name or _workers_log(session, process.pid)
         with session.open_file(PurePosixPath("logs", name)) as fd:
             start = max(0, os.fstat(fd).st_size - LAST_WORDS_READ_BYTES)
             lines = os.pread(fd, LAST_WORDS_READ_BYTES, start).decode(errors="replace").splitlines()
@@ -53,6 +56,14 @@ def read_last_words(session: SessionFolder, process: ProcessExit, job_id: str) -
     if len(text) <= LAST_WORDS_CHARACTERS:
         return text
     return text[-LAST_WORDS_CHARACTERS - 1 :].partition("\n")[2]
+
+
+def _workers_log(session: SessionFolder, pid: int) -> str:
+    """Raises ValueError unless there is one."""
+    names = [name for name in session.list_folder("logs") if name.endswith(f"-{pid}.err")]
+    if len(session.namespaces) > 1 and len(names) > 1:
+        raise ValueError("it may be that of a namesake in another container")
+    return max(names, key=lambda name: name.split("-")[-2])  # A pid may come again, in a later job.
 
 
 def _shortened(line: str) -> str:

@@ -5,6 +5,7 @@ import os
 from pathlib import PurePosixPath
 
 from rankwatch_agent import procfs
+from rankwatch_agent.roots import path_seen_by
 from rankwatch_protos.v1.node_pb2 import Filesystem
 from rankwatch_protos.v1.scene_pb2 import FilesystemTrend
 
@@ -16,7 +17,8 @@ MOST_DISKS = 6
 
 
 def read_fill(pid: int, point: str) -> FilesystemTrend:
-    fill = os.statvfs(procfs.path_seen_by(pid, point))
+    """Of the file system that holds what the process calls `point`."""
+    fill = os.statvfs(path_seen_by(pid, point))
     filesystem = Filesystem(
         path=os.fsencode(point).decode(errors="replace"),
         total_bytes=fill.f_blocks * fill.f_frsize,

@@ -1,7 +1,9 @@
 """Single reads of /proc. A pass with psutil costs over ten times as much."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -97,19 +99,27 @@ def read_users(pid: int) -> tuple[int, ...]:
     return tuple(map(int, match[1].split())) if match else ()
 
 
+def read_nested_pids(pid: int | Literal["self"]) -> list[int] | None:
+    """Its pid in each namespace from that of /proc down, if the kernel says. None if it is gone."""
+    status = _read(f"/proc/{pid}/status")
+    match = re.search(rb"^NSpid:(.*)$", status, re.MULTILINE)
+    return list(map(int, match[1].split() if match else ())) if status else None
+
+
 def has_open(pid: int, file_name: str) -> bool:
     """Whether the process has a file of this name open."""
+    return any(name == file_name for name, _ in open_files(pid))
+
+
+def open_files(pid: int) -> Iterator[tuple[str, str]]:
+    """The name of each, without its folder, and a path that leads to it."""
     try:
-        links = os.listdir(f"/proc/{pid}/fd")
+        links = [f"/proc/{pid}/fd/{fd}" for fd in os.listdir(f"/proc/{pid}/fd")]
     except OSError:
-        return False
+        return
     for link in links:
-        try:
-            if os.path.basename(os.readlink(f"/proc/{pid}/fd/{link}")) == file_name:
-                return True
-        except OSError:
-            continue
-    return False
+        with contextlib.suppress(OSError):
+            yield os.path.basename(os.readlink(link)), link
 
 
 def count_open_files(pid: int) -> int | None:
@@ -148,15 +158,16 @@ def host_oom_kill_count() -> int | None:
 
 
 def pid_namespace() -> int:
-    return os.stat("/proc/self/ns/pid").st_ino
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino
+    except FileNotFoundError:  # See `is_our_own`.
+        return 0
 
 
-def path_seen_by(pid: int, path: str) -> str:
-    """Where we find what that process calls `path`, even if it runs in another container."""
-    root = f"/proc/{pid}/root"
-    if os.path.exists(root + path):
-        return root + path
-    return path
+def is_our_own() -> bool:
+    """False if /proc is another pid namespace's, whose pids would mean other processes to us."""
+    pids = read_nested_pids("self")
+    return pids is not None and len(pids) <= 1
 
 
 def _read(path: str) -> bytes:

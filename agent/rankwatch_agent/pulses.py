@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from rankwatch_agent import procfs
-from rankwatch_agent.processes import ProcessTable
+from rankwatch_agent.namespaces import find_thread
+from rankwatch_agent.processes import ProcessTable, RayProcess
 from rankwatch_agent.pulses_beats import Torn, read_beat, sweep
 from rankwatch_agent.pulses_work import Key, Work
 from rankwatch_agent.sessions import SessionFolder
@@ -23,7 +24,6 @@ class Pulses:
     def __init__(self, table: ProcessTable, clock: Callable[[], float] = time.monotonic) -> None:
         self._table = table
         self._clock = clock
-        self._pid_namespace = procfs.pid_namespace()
         self._workers: dict[Key, _Worker] = {}
         self._next_sweep = clock()
 
@@ -37,34 +37,35 @@ class Pulses:
         for process in self._table:
             if process.role == PROCESS_ROLE_WORKER:
                 key = process.key
-                worker = self._workers[key] = before.get(key) or _Worker(key)
-                folders = [session for session in sessions if session.id == process.session_id]
+                worker = self._workers[key] = before.get(key) or _Worker(process)
                 try:
-                    worker.listen(folders, self._pid_namespace, now)
+                    worker.listen(process.home(sessions), now)
                 except ValueError as error:
-                    problems.append(f"can't read the progress of pid {key[0]}: {error}")
+                    problems.append(f"can't read the progress of pid {process.own_pid}: {error}")
                 sample.pulses.append(worker.pulse(process.stat, descendants[key], now))
         sample.blind_spots.extend(problems[:MOST_PROBLEMS])
         if before.keys() - self._workers.keys() or now >= self._next_sweep:
             self._next_sweep = now + SWEEP_SECONDS
             for session in sessions:
-                sweep(session, self._pid_namespace)
+                sweep(session)
 
 
 class _Worker:
-    def __init__(self, key: Key) -> None:
-        self._key = key
-        self._work = Work(key)
+    def __init__(self, process: RayProcess) -> None:
+        self._process = process
+        self._work = Work(process.key)
+        self._thread: tuple[int, int | None] = 0, None
+        """The training thread's own id, and ours for it."""
         self._beat: Beat | None = None
         self._heard_at = 0.0
         self._torn_reads = 0
 
-    def listen(self, folders: list[SessionFolder], pid_namespace: int, now: float) -> None:
+    def listen(self, folder: SessionFolder | None, now: float) -> None:
         """A Beat that can't be read is unknown, which is not the same as silent."""
         last, self._beat = self._beat, None
         try:
-            found = (read_beat(folder, pid_namespace, self._key) for folder in folders)
-            self._beat = next((beat for beat in found if beat is not None), None)
+            if folder is not None:
+                self._beat = read_beat(folder, self._process.inner, self._process.stat.start_ticks)
             self._torn_reads = 0
         except Torn:
             self._torn_reads += 1
@@ -85,8 +86,17 @@ class _Worker:
         )
         if self._beat is not None:
             pulse.silent_seconds = now - self._heard_at
-            thread = procfs.read_stat(stat.pid, self._beat.thread_id)
+            thread_id = self._our_id(self._beat.thread_id)
+            thread = procfs.read_stat(stat.pid, thread_id)
             pulse.uninterruptible = thread is not None and thread.state == "D"
-            if scheduling := procfs.read_scheduling(stat.pid, self._beat.thread_id):
+            if scheduling := procfs.read_scheduling(stat.pid, thread_id):
                 pulse.run_delay_seconds, pulse.wake_count = scheduling
         return pulse
+
+    def _our_id(self, thread_id: int) -> int:
+        """0, which no thread has, if it has ended."""
+        if self._process.host_pid is None:
+            return thread_id
+        if self._thread[0] != thread_id:
+            self._thread = thread_id, find_thread(self._process.host_pid, thread_id)
+        return self._thread[1] or 0

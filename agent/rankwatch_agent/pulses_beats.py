@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from rankwatch_agent import procfs
+from rankwatch_agent.namespaces import Inner
 from rankwatch_agent.sessions import SessionFolder
 from rankwatch_protos.v1.pulse_pb2 import Beat
 
@@ -32,10 +32,10 @@ class Torn(Exception):
     """The file was read in the middle of a write."""
 
 
-def read_beat(session: SessionFolder, pid_namespace: int, key: tuple[int, int]) -> Beat | None:
+def read_beat(session: SessionFolder, inner: Inner, start_ticks: int) -> Beat | None:
     """We name the file, so none can speak for an earlier owner of the pid, or for its namesake in
     another container. ValueError says why it is refused."""
-    path = PurePosixPath(FOLDER, f"{pid_namespace}-{key[0]}-{key[1]}")
+    path = PurePosixPath(FOLDER, f"{inner.namespace}-{inner.pid}-{start_ticks}")
     try:
         with session.open_file(path) as fd:
             data = os.read(fd, LARGEST_BYTES)
@@ -49,13 +49,14 @@ def read_beat(session: SessionFolder, pid_namespace: int, key: tuple[int, int]) 
     return _parse(line)
 
 
-def sweep(session: SessionFolder, pid_namespace: int) -> None:
+def sweep(session: SessionFolder) -> None:
     """Removes the files of processes that have ended."""
     with contextlib.suppress(OSError):
         for name in session.list_folder(FOLDER)[:MOST_SWEPT]:
             match = FILE_NAME.fullmatch(name)
-            ours = match and int(match[1]) == pid_namespace
-            if match and ours and not procfs.is_running(int(match[2]), int(match[3])):
+            if not match or (namespace := int(match[1])) not in session.namespaces:
+                continue
+            if session.census.find(Inner(namespace, int(match[2])), int(match[3])) is None:
                 with contextlib.suppress(OSError):
                     session.remove_file(PurePosixPath(FOLDER, name))
 

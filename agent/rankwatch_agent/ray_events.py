@@ -31,6 +31,7 @@ class Named:
     seconds: float
     """When Ray wrote it, since the epoch."""
     notice: RayNotice
+    ray_node_id: str = ""
 
 
 class RayEvents:
@@ -59,6 +60,7 @@ def _parse(line: bytes) -> list[Named]:
     try:
         event = json.loads(line)
         label, seconds = event["label"], float(event["timestamp"])
+        ray_node_id = str(event.get("custom_fields", {}).get("node_id", ""))
         message = event["message"].replace("\\n", "\n").encode(errors="replace").decode()
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         return []
@@ -75,4 +77,4 @@ def _parse(line: bytes) -> list[Named]:
     else:
         return []
     notice.notice_time.CopyFrom(now())
-    return [Named(int(pid), seconds, notice) for pid in pids]
+    return [Named(int(pid), seconds, notice, ray_node_id) for pid in pids]

@@ -11,10 +11,14 @@ from rankwatch_agent.cgroups import Cgroups
 from rankwatch_agent.exits import ExitWatcher
 from rankwatch_agent.journal_reader import JournalReader
 from rankwatch_agent.journals import SessionJournals
-from rankwatch_agent.owners import may_signal, open_session
+from rankwatch_agent.namespaces import Inner
+from rankwatch_agent.open_sessions import OpenSessions
+from rankwatch_agent.outside import OutsideRuns
+from rankwatch_agent.owners import may_signal
 from rankwatch_agent.processes import ProcessTable, RayProcess
 from rankwatch_agent.scenes import Scenes
 from rankwatch_agent.sessions import SessionFolder
+from rankwatch_agent.sight import SHARE_PIDS
 from rankwatch_agent.spool import Spool
 from rankwatch_agent.witness import Witness
 from rankwatch_protos.clock import now
@@ -29,7 +33,7 @@ WATCHED_ROLES = (
     pb.PROCESS_ROLE_CONTROLLER,
     pb.PROCESS_ROLE_WORKER,
 )
-ENDED_SESSIONS_KEPT = 16
+FOREIGN = "a job runs in another pid namespace, so its processes are not watched"
 FOUND_GONE = "it had ended before the agent could watch it"
 
 
@@ -48,42 +52,37 @@ class Recorder:
         self._table = table
         self._on_events = on_events
         self.scenes = Scenes(table)
-        self._witnesses: dict[str, Witness] = {}
+        self._outside = OutsideRuns(spool, table, self.scenes)
+        self._witnesses: dict[SessionFolder, Witness] = {}
         self._exits = ExitWatcher(cgroups, self._exited)
-        self._pid_namespace = procfs.pid_namespace()
-        self._journals: dict[str, SessionJournals] = {}
+        self._journals: dict[SessionFolder, SessionJournals] = {}
         self._claims: dict[tuple[int, int], Claim] = {}
-        for path in spool.sessions():
-            # It may be another container's, and open again once its raylet is found.
-            with contextlib.suppress(OSError):
-                self._add_session(open_session(path))
+        self._sessions = OpenSessions(spool)
+        self._follow_sessions()
 
     def sessions(self) -> list[SessionFolder]:
-        return [journals.session for journals in self._journals.values()]
+        return list(self._journals)
 
     def problems(self) -> list[str]:
         problems = [journals.problem for journals in self._journals.values() if journals.problem]
         problems += [reader.problem for _, reader in self._readers() if reader.problem]
-        if any(self._is_foreign(reader) for _, reader in self._readers()):
-            problems.append("a job runs in another pid namespace, so its processes are not watched")
+        if any(reader.is_foreign for _, reader in self._readers()):
+            problems.append(f"{FOREIGN}; {SHARE_PIDS}")
         return problems
 
     def after_scan(self) -> None:
         """Follows the process table: new sessions, and new processes to watch."""
-        live = self._table.raylets()
-        for raylet in live:
-            if raylet.session_dir not in self._journals:
-                with contextlib.suppress(OSError):  # The sample says that it can't be read.
-                    self._add_session(open_session(raylet.session_dir, raylet))
-        ended = [path for path in self._journals if all(r.session_dir != path for r in live)]
-        for path in ended[:-ENDED_SESSIONS_KEPT]:
-            self._journals.pop(path).session.close()
-            del self._witnesses[path]
-            self._spool.forget_session(path)
+        self._sessions.follow(self._table.raylets())
+        self._follow_sessions()
         self._exits.refresh()
+        self._outside.after_scan(self.sessions())
         for process in self._table:
             owned_by_job = process.owner is not None and process.owner.key in self._claims
-            if process.role in WATCHED_ROLES or owned_by_job:
+            if (
+                process.role in WATCHED_ROLES
+                or owned_by_job
+                or self._outside.follows(process.owner)
+            ):
                 self._exits.watch(process)
         in_use = {(process.owner or process).key for process in self._table}
         self._claims = {key: claim for key, claim in self._claims.items() if key in in_use}
@@ -112,38 +111,42 @@ class Recorder:
     def close(self) -> None:
         self._exits.close()
         self.scenes.close()
-        for session in self.sessions():
-            session.close()
+        self._sessions.close()
 
-    def _add_session(self, session: SessionFolder) -> None:
-        path = session.path
-        witness = self._witnesses[path] = Witness(session, self.scenes)
-        self._journals[path] = SessionJournals(session, self._spool, witness.at_entry)
-        self._spool.remember_session(path)
+    def _follow_sessions(self) -> None:
+        for session in self._journals.keys() - self._sessions.folders:
+            del self._journals[session], self._witnesses[session]
+        for session in self._sessions.folders:
+            if session not in self._journals:
+                witness = self._witnesses[session] = Witness(session, self.scenes)
+                self._journals[session] = SessionJournals(session, self._spool, witness.at_entry)
 
     def _read_journals(self) -> None:
-        for path, journals in self._journals.items():
+        for session, journals in self._journals.items():
             journals.read()
-            if ours := [r for r in journals.readers.values() if not self._is_foreign(r)]:
-                self._witnesses[path].pass_on_notices(ours)
+            ours = [reader for reader in journals.readers.values() if not reader.is_foreign]
+            for reader in ours:
+                if reader.writer is None and (header := reader.header):
+                    inner = Inner(header.pid_namespace, header.subject.pid)
+                    if dying := self._exits.find(inner, header.start_ticks):
+                        reader.set_writer(dying.stat.pid)
+            if ours:
+                self._witnesses[session].pass_on_notices(ours)
+        self._outside.read()
 
     def _readers(self) -> Iterator[tuple[SessionJournals, JournalReader]]:
         for journals in self._journals.values():
             for reader in list(journals.readers.values()):
                 yield journals, reader
 
-    def _is_foreign(self, reader: JournalReader) -> bool:
-        return reader.header is not None and reader.header.pid_namespace != self._pid_namespace
-
     def _watch_writer(self, journals: SessionJournals, reader: JournalReader) -> None:
-        key = reader.writer
-        if reader.header is None or key is None or self._is_foreign(reader):
+        if reader.header is None or reader.is_foreign:
             return
-        subject = reader.header.subject
+        subject, key = reader.header.subject, reader.writer or (0, 0)
         if key in self._claims and self._exits.is_watching(key):
             return
         self._claims[key] = Claim(subject.job_id, reader.owner)
-        stat = procfs.read_stat(subject.pid)
+        stat = procfs.read_stat(key[0])
         if stat is not None and stat.start_ticks == key[1] and not stat.ended:
             if self._table.get(stat.pid) is None:
                 self._table.scan()
@@ -152,11 +155,13 @@ class Recorder:
                 self._table.add_driver(stat, journals.session.id)
             process = known or RayProcess(stat, subject.role, journals.session.id)
             self._exits.watch(process)
-            self._witnesses[journals.session.path].know(reader, process)
+            self._witnesses[journals.session].know(reader, process)
         elif not self._exits.is_watching(key) and not self._spool.full:
             gone = pb.ProcessExit(
                 pid=subject.pid, role=subject.role, exit_time=now(), unknown_reason=FOUND_GONE
             )
+            if subject.HasField("host_pid"):
+                gone.host_pid = subject.host_pid
             self._finish(journals, reader, None, gone)
 
     def _finish(
@@ -166,12 +171,12 @@ class Recorder:
         process: RayProcess | None,
         ended: pb.ProcessExit,
     ) -> None:
-        witness, job_id = self._witnesses[journals.session.path], _job_id(reader)
+        witness, job_id = self._witnesses[journals.session], _job_id(reader)
         scene = None
         if process is not None and not reader.has_signed_off:
             scene = witness.at_exit(process, ended, job_id)
         elif reader.header is not None and not reader.has_signed_off:
-            scene = witness.after_the_fact(ended, reader.header.start_ticks, job_id)
+            scene = witness.after_the_fact(ended, reader.header)
         journals.finish(reader, ended, scene)
         witness.forget(reader)
 
@@ -179,8 +184,7 @@ class Recorder:
         # What was written before an exit must reach the server before it.
         self._read_journals()
         if process.role in DAEMON_ROLES:
-            paths = (p for p, j in self._journals.items() if j.session.id == process.session_id)
-            witness = self._witnesses.get(next(paths, ""))
+            witness = self._witnesses[home] if (home := process.home(self.sessions())) else None
             scene = witness.at_exit(process, ended) if witness else self.scenes.capture(process)
             self._spool.append(AgentEvent(session_id=process.session_id, exit=ended, scene=scene))
         # DataLoaders end their children with SIGTERM.
@@ -188,15 +192,16 @@ class Recorder:
         abnormal = status or ended.oom_kill_count
         owner = process.owner and process.owner.key
         for journals, reader in self._readers():
-            if reader.header is None or self._is_foreign(reader):
+            if reader.header is None or reader.writer is None:
                 continue
             if reader.writer == process.key:
                 ended.role = reader.header.subject.role
                 self._finish(journals, reader, process, ended)
             elif abnormal and reader.writer == owner and not reader.has_signed_off:
-                witness = self._witnesses[journals.session.path]
+                witness = self._witnesses[journals.session]
                 scene = witness.at_exit(process, ended, _job_id(reader))
                 reader.add(AgentEvent(exit=ended, scene=scene))
+        self._outside.exited(process, ended)
         self._publish()
 
     def _publish(self) -> None:

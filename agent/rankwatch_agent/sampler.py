@@ -8,19 +8,20 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from rankwatch_agent import host, procfs
+from rankwatch_agent import host
 from rankwatch_agent.cgroups import Cgroups
 from rankwatch_agent.cpu_quota import QuotaMeter
 from rankwatch_agent.drivers import DriverFinder
 from rankwatch_agent.gpus import Gpus
+from rankwatch_agent.mounts import SHM, read_fill
 from rankwatch_agent.owners import open_session
 from rankwatch_agent.probe import Probe, Unavailable
 from rankwatch_agent.processes import ProcessTable
 from rankwatch_agent.raylets import Raylet
+from rankwatch_agent.sight import BE_RAYS_USER, Sight
 from rankwatch_protos.clock import now
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Filesystem, Memory, Node, RayNode
 
-SHM = "/dev/shm"
 MACHINE_ID = Path("/etc/machine-id")
 FIRST_READING_SECONDS = 5.0
 CPU_SPAN_SECONDS = 0.25
@@ -43,7 +44,8 @@ class Sampler:
         self._cpu = host.CpuMeter()
         self.gpus = Gpus()
         self._disks: dict[tuple[int, str], Probe[Filesystem]] = {}
-        self._drivers: dict[str, DriverFinder] = {}
+        self._drivers: dict[tuple[int, str], DriverFinder] = {}
+        self._sight = Sight()
         self._quotas: dict[int, QuotaMeter] = {}
 
     def warm_up(self) -> None:
@@ -64,7 +66,9 @@ class Sampler:
         node.MergeFrom(self._identity)
         self._table.scan()
         raylets = self._table.raylets()
-        self._find_drivers(node, raylets)
+        lacks = [self._sight.lack(raylets), *self._find_drivers(raylets)]
+        node.blind_spots.extend(dict.fromkeys(filter(None, lacks)))
+        node.ray_error = next(iter(node.blind_spots), "")
         node.processes.extend(process.message() for process in self._table)
         self._quotas = {
             raylet.pid: self._quotas.get(raylet.pid) or QuotaMeter(self._cgroups, raylet.pid)
@@ -87,20 +91,21 @@ class Sampler:
         for finder in self._drivers.values():
             finder.close()
 
-    def _find_drivers(self, node: Node, raylets: list[Raylet]) -> None:
-        for path in self._drivers.keys() - {raylet.session_dir for raylet in raylets}:
-            self._drivers.pop(path).close()
-        for raylet in raylets:
+    def _find_drivers(self, raylets: list[Raylet]) -> list[str]:
+        """Returns why any session folder can't be read."""
+        wanted, errors = {(raylet.pid, raylet.session_dir): raylet for raylet in raylets}, []
+        for key in self._drivers.keys() - wanted:
+            self._drivers.pop(key).close()
+        for key, raylet in wanted.items():
             path = raylet.session_dir
             try:
-                if path not in self._drivers:
-                    self._drivers[path] = DriverFinder(open_session(path, raylet))
-                self._drivers[path].find(self._table)
+                if key not in self._drivers:
+                    self._drivers[key] = DriverFinder(open_session(path, raylet))
+                self._drivers[key].find(self._table)
             except OSError as error:
-                node.blind_spots.append(
-                    f"can't read {path} ({error.strerror}), so its runs are not seen; "
-                    "run the agent as Ray's user"
-                )
+                lack = f"can't read {path} ({error.strerror}), so its runs are not seen"
+                errors.append(lack + f"; {BE_RAYS_USER}" * isinstance(error, PermissionError))
+        return errors
 
     def _ray_node(self, node: Node, raylet: Raylet) -> RayNode:
         ray_node = RayNode(
@@ -128,7 +133,7 @@ class Sampler:
         """The memory and /dev/shm that a process has."""
         shm = None
         try:
-            shm = host.filesystem(SHM, procfs.path_seen_by(pid, SHM))
+            shm = read_fill(pid, SHM).filesystem
         except OSError as error:
             node.blind_spots.append(f"can't read {SHM}: {error.strerror}")
         return RayNode(memory=self._memory(node, pid), shm=shm)
@@ -151,6 +156,6 @@ def _disk_keys(raylet: Raylet) -> list[tuple[int, str]]:
 
 def _read_disk(pid: int, path: str) -> Filesystem:
     try:
-        return host.filesystem(path, procfs.path_seen_by(pid, path))
+        return read_fill(pid, path).filesystem
     except OSError as error:
         raise Unavailable(f"can't read the disk under {path}: {error.strerror}") from error

@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from rankwatch_agent import mounts, procfs
 from rankwatch_agent.cgroups import MemoryCgroup
 from rankwatch_agent.history import History
-from rankwatch_agent.kernel_log import RECENT_SECONDS, KernelLog
+from rankwatch_agent.kernel_log import RECENT_SECONDS, KernelLog, killed_pids
 from rankwatch_agent.memory_trends import MemoryTrends
 from rankwatch_agent.nvml.usage import holders
 from rankwatch_agent.processes import ProcessTable, RayProcess
-from rankwatch_agent.raylets import Raylet
 from rankwatch_protos.v1.node_pb2 import Filesystem, Node
 from rankwatch_protos.v1.scene_pb2 import FilesystemTrend, Scene
 
@@ -64,8 +63,9 @@ class Scenes:
             gpu_uuids=sorted(top.gpu_uuids),
         )
         self._add_oom_kills(scene, process.cgroup)
+        self._add_container_pids(scene, process)
         # A process that has gone leaves no view of its mounts. Its raylet has the same.
-        raylet = next((r for r in self._table.raylets() if _runs_under(process, r)), None)
+        raylet = next((p.raylet for p in self._table if _runs_under(process, p)), None)
         if viewer := pid if alive else raylet and raylet.pid:
             with contextlib.suppress(OSError):
                 scene.shm.CopyFrom(mounts.read_fill(viewer, mounts.SHM))
@@ -116,6 +116,15 @@ class Scenes:
             if history and (rise := history.rise()):
                 trend.history.CopyFrom(rise)
 
+    def _add_container_pids(self, scene: Scene, process: RayProcess) -> None:
+        if process.host_pid is None:
+            return
+        for pid in killed_pids(scene.kernel_log):
+            inner = self._table.inner_of(pid)
+            if inner is not None and inner.namespace == process.inner.namespace:
+                scene.container_pids[pid] = inner.pid
+        scene.container_pids[process.host_pid] = process.own_pid
+
     def _add_oom_kills(self, scene: Scene, cgroup: MemoryCgroup | None) -> None:
         if cgroup in self._cgroup_kills and (count := cgroup.oom_kill_count()) is not None:
             scene.cgroup_oom_kill_count = max(0, count - self._cgroup_kills[cgroup][0])
@@ -124,7 +133,9 @@ class Scenes:
             scene.host_oom_kill_count = max(0, count - before)
 
 
-def _runs_under(process: RayProcess, raylet: Raylet) -> bool:
+def _runs_under(process: RayProcess, other: RayProcess) -> bool:
+    if (raylet := other.raylet) is None or other.inner.namespace != process.inner.namespace:
+        return False
     if process.ray_node_id:
         return process.ray_node_id == raylet.node_id
     return process.session_id == raylet.session_id

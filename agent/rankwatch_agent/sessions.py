@@ -9,6 +9,9 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
+from rankwatch_agent import procfs
+from rankwatch_agent.namespaces import Census
+
 # A folder's modification time can stand still across two changes that are close together.
 RECENT_NANOSECONDS = 2_000_000_000
 CONTROL_FOLDER = "rankwatch-control"
@@ -25,8 +28,26 @@ class SessionFolder:
         self.path = path
         self.id = os.path.basename(path)
         self._fd = os.open(open_at, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        self.owner = os.fstat(self._fd).st_uid
+        found = os.fstat(self._fd)
+        self.owner, self.inode = found.st_uid, (found.st_dev, found.st_ino)
         self._listed: dict[str, int] = {}
+        self.namespaces = {procfs.pid_namespace()}
+        """The pid namespaces of the raylets that have used it."""
+        self.ray_node_ids: set[str] = set()
+        self.has_raylet = True
+        self.census = Census()
+
+    def is_only_for(self, namespace: int) -> bool:
+        """A namespace's number goes to another once its last process has ended."""
+        is_current = self.has_raylet or namespace == procfs.pid_namespace()
+        return is_current and self.namespaces == {namespace}
+
+    def is_in_our_mounts(self) -> bool:
+        try:
+            found = os.stat(self.path)
+        except OSError:
+            return False
+        return (found.st_dev, found.st_ino) == self.inode
 
     def close(self) -> None:
         # A request that is still under way must fail, and not use the number's next owner.

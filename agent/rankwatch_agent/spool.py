@@ -4,6 +4,7 @@ An event and the journal position that it came from are saved in one transaction
 neither skips a line nor sends it under a second number.
 """
 
+import contextlib
 import itertools
 import logging
 import sqlite3
@@ -37,6 +38,7 @@ COMMIT;
 FULL_EVENT_COUNT = 20_000
 FULL_BYTES = 64 << 20
 RETRY_SECONDS = 1.0
+WIPE_SECONDS = 10.0
 BATCH_BYTES = 1 << 20
 
 
@@ -71,6 +73,7 @@ class Spool:
         self._unsaved: dict[tuple[str, ...], tuple[str, tuple[object, ...]]] = {}
         """By what each statement sets, so that a full disk makes no queue."""
         self._retry_at = 0.0
+        self._wiped_sequence, self._wipe_at = 0, 0.0
 
     @property
     def full(self) -> bool:
@@ -131,6 +134,8 @@ class Spool:
     def save(self) -> None:
         """Writes what has changed. If the disk refuses, a later call tries again."""
         has_news = self._unsaved or self._saved_sequence < self._last
+        if not has_news:
+            self._wipe()
         if not has_news or time.monotonic() < self._retry_at:
             return
         new = itertools.takewhile(
@@ -156,6 +161,14 @@ class Spool:
         self.save()
         self._db.close()
 
+    def _wipe(self) -> None:
+        """Events can hold a job's secrets, and SQLite's log keeps what was deleted."""
+        if self._acknowledged > self._wiped_sequence and time.monotonic() >= self._wipe_at:
+            self._wipe_at = time.monotonic() + WIPE_SECONDS
+            with contextlib.suppress(sqlite3.Error):
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                self._wiped_sequence = self._acknowledged
+
     def _queue(self, key: tuple[str, ...], statement: str, *values: object) -> None:
         self._unsaved.pop(key, None)  # The latest goes last.
         self._unsaved[key] = statement, values
@@ -175,6 +188,7 @@ def _open(path: Path) -> sqlite3.Connection:
             )
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA secure_delete = ON")
         db.executescript(
             SCHEMA.format(id=uuid.uuid4().hex) if version == 0 else "BEGIN EXCLUSIVE; COMMIT"
         )

@@ -10,8 +10,9 @@ from pathlib import PurePosixPath
 from google.protobuf import json_format
 
 from rankwatch_agent import journal_reader, procfs
-from rankwatch_agent.owners import is_forged
-from rankwatch_agent.processes import ProcessTable
+from rankwatch_agent.namespaces import Inner
+from rankwatch_agent.owners import Forged, find_writer
+from rankwatch_agent.processes import ProcessTable, RayProcess
 from rankwatch_agent.sessions import SessionFolder
 from rankwatch_protos.v1.journal_pb2 import JournalHeader
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_WORKER
@@ -26,7 +27,7 @@ class Steering:
         self._table = table
         self._avoided: list[str] | None = None
         """None until the server has spoken: what an earlier agent left then stays."""
-        self._told: set[str] = set()
+        self._told: set[SessionFolder] = set()
 
     def steer(self, request: Steer, sessions: Sequence[SessionFolder]) -> None:
         """OSError and ValueError become the command's error."""
@@ -49,14 +50,15 @@ class Steering:
         if self._avoided is None:
             return []
         errors = []
-        untold = {raylet.session_dir for raylet in self._table.raylets()} - self._told
-        for session in (session for session in sessions if session.path in untold):
+        homes = {process.home(sessions) for process in self._table if process.raylet}
+        self._told &= homes
+        for session in filter(None, homes - self._told):
             try:
                 if self._avoided:
                     session.write_control(AVOID_FILE, {"ray_node_ids": self._avoided})
                 else:
                     session.remove_control(AVOID_FILE)
-                self._told.add(session.path)
+                self._told.add(session)
             except OSError as error:
                 errors.append(error)
         return errors
@@ -67,11 +69,11 @@ class Steering:
             (process.owner or process).key: process.owner or process for process in self._table
         }
         # A journal is the job's word, so it can point only at what Ray started as a worker.
-        workers = {key for key, owner in owners.items() if owner.role == PROCESS_ROLE_WORKER}
-        doomed = workers & {
-            (header.subject.pid, header.start_ticks)
+        workers = [owner for owner in owners.values() if owner.role == PROCESS_ROLE_WORKER]
+        doomed = {worker.key for worker in workers} & {
+            (pid, header.start_ticks)
             for session in sessions
-            for header in _headers(session, {pid for pid, _ in workers})
+            for pid, header in _headers(session, workers)
             if (header.subject.run_id, header.subject.attempt) == (request.run_id, request.attempt)
         }
         for process in self._table:
@@ -93,16 +95,19 @@ def _leave_order(order: Steer.End, sessions: Sequence[SessionFolder]) -> None:
         "verdict": order.verdict,
         "ranks": list(order.ranks),
     }
-    for session in folders:
+    for session in [session for session in folders if session.has_raylet] or folders:
         if order.attempt:
             session.write_control(name, content)
         else:
             session.remove_control(name)
 
 
-def _headers(session: SessionFolder, pids: Collection[int]) -> Iterator[JournalHeader]:
-    """Those of the journals that processes with these pids have begun."""
-    endings = tuple(f"-{pid}.0.jsonl" for pid in pids)
+def _headers(
+    session: SessionFolder, workers: Collection[RayProcess]
+) -> Iterator[tuple[int, JournalHeader]]:
+    """Those of the journals that these have begun, with our pid for each writer."""
+    endings = tuple(f"-{worker.own_pid}.0.jsonl" for worker in workers)
+    ended = {(worker.inner, worker.stat.start_ticks): worker.stat.pid for worker in workers}
     try:
         names = [
             name for name in session.list_folder(journal_reader.FOLDER) if name.endswith(endings)
@@ -110,12 +115,18 @@ def _headers(session: SessionFolder, pids: Collection[int]) -> Iterator[JournalH
     except OSError:
         return
     for name in names:
+        path = PurePosixPath(journal_reader.FOLDER, name)
         try:
-            with session.open_file(PurePosixPath(journal_reader.FOLDER, name)) as fd:
+            with session.open_file(path) as fd:
                 line = os.pread(fd, journal_reader.HEADER_BYTES, 0).partition(b"\n")[0]
                 owner = os.fstat(fd).st_uid
             header = json_format.Parse(line.decode(), JournalHeader(), ignore_unknown_fields=True)
-            if header.pid_namespace == procfs.pid_namespace() and not is_forged(header, owner):
-                yield header
-        except (OSError, ValueError, TypeError, RecursionError, json_format.ParseError):
+            pid = find_writer(session, path, header, owner)
+            # A worker that has ended may have left children.
+            if pid is None and session.is_only_for(header.pid_namespace):
+                inner = Inner(header.pid_namespace, header.subject.pid)
+                pid = ended.get((inner, header.start_ticks))
+            if pid is not None:
+                yield pid, header
+        except (Forged, OSError, ValueError, TypeError, RecursionError, json_format.ParseError):
             continue

@@ -2,14 +2,16 @@
 
 import time
 
+from rankwatch_agent import procfs
 from rankwatch_agent.journal_reader import JournalReader
 from rankwatch_agent.logs import read_last_words
 from rankwatch_agent.processes import RayProcess
-from rankwatch_agent.ray_events import RayEvents
+from rankwatch_agent.ray_events import Named, RayEvents
 from rankwatch_agent.scenes import Scenes
 from rankwatch_agent.sessions import SessionFolder
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
-from rankwatch_protos.v1.journal_pb2 import JournalEntry
+from rankwatch_protos.v1.journal_pb2 import JournalEntry, JournalHeader
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_DRIVER, ProcessExit
 from rankwatch_protos.v1.scene_pb2 import Scene
 
@@ -41,13 +43,18 @@ class Witness:
 
     def at_exit(self, process: RayProcess, ended: ProcessExit, job_id: str = "") -> Scene:
         owner = process.owner  # A child writes to its owner's log.
-        writer = ProcessExit(pid=owner.stat.pid, role=owner.role) if owner else ended
+        writer = ProcessExit(pid=owner.own_pid, role=owner.role) if owner else ended
         return self._with_logs(self._scenes.capture(process), writer, job_id)
 
-    def after_the_fact(self, ended: ProcessExit, start_ticks: int, job_id: str) -> Scene:
+    def after_the_fact(self, ended: ProcessExit, header: JournalHeader) -> Scene:
         """For an exit that no agent watched: only logs still tell of it."""
-        scene = Scene(kernel_log=self._scenes.kernel.about(ended.pid, start_ticks))
-        return self._with_logs(scene, ended, job_id)
+        scene = Scene()
+        # The kernel's log has the host's pid, which a container's process takes to its grave.
+        if ended.host_pid or header.pid_namespace == procfs.pid_namespace():
+            scene = Scene(kernel_log=self._scenes.kernel.about(node_pid(ended), header.start_ticks))
+        if ended.host_pid:
+            scene.container_pids[ended.host_pid] = ended.pid
+        return self._with_logs(scene, ended, header.subject.job_id)
 
     def _with_logs(self, scene: Scene, writer: ProcessExit, job_id: str) -> Scene:
         scene.ray_events_read = self._ray_events.readable
@@ -59,19 +66,21 @@ class Witness:
         for named in self._ray_events.read():
             for reader in readers:
                 process = self._known.get(reader.name)
-                if named.seconds >= reader.start_seconds and named.pid in _pids(reader, process):
+                if named.seconds >= reader.start_seconds and self._is_about(named, reader):
                     # Ray's memory monitor gives notice while the memory is still held.
                     look = named.notice.memory_kill and time.time() - named.seconds < FRESH_SECONDS
                     scene = self._scenes.capture(process) if process and look else None
                     reader.add(AgentEvent(notice=named.notice, scene=scene))
 
-
-def _pids(reader: JournalReader, process: RayProcess | None) -> list[int]:
-    """Ray knows a driver by its parent, the job's supervisor."""
-    if reader.header is None:
-        return []
-    is_driver = reader.header.subject.role == PROCESS_ROLE_DRIVER
-    return [
-        reader.header.subject.pid,
-        *([process.stat.parent_pid] if process and is_driver else []),
-    ]
+    def _is_about(self, named: Named, reader: JournalReader) -> bool:
+        if reader.header is None:
+            return False
+        subject, process = reader.header.subject, self._known.get(reader.name)
+        # Containers that share a folder share the file too, and may have the same pids.
+        is_shared = len(self._session.namespaces) > 1
+        if is_shared and process and len({named.ray_node_id, process.ray_node_id} - {""}) > 1:
+            return False
+        # Ray knows a driver by its parent, the job's supervisor.
+        if process and subject.role == PROCESS_ROLE_DRIVER and named.pid == process.own_parent_pid:
+            return True
+        return named.pid == subject.pid

@@ -7,6 +7,12 @@ import signal
 import sys
 
 PR_SET_NAME = 15
+# It stays the test's, whatever is mounted there later.
+PROC = os.open("/proc", os.O_PATH)
+
+
+def outer_pid():
+    return int(os.readlink("self", dir_fd=PROC))
 
 
 def pose(*arguments):

@@ -22,7 +22,7 @@ class Puppet:
         self._replies = os.open(f"{pipes}.out", os.O_RDWR)
         stage.puppets.append(self)
         launch(str(pipes))
-        self.pid = self.ask("os.getpid()")
+        self.pid, self.own_pid = self.ask("outer_pid(), os.getpid()")
         self.process = psutil.Process(self.pid)
 
     def tell(self, expression):

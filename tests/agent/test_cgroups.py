@@ -172,6 +172,6 @@ def test_a_limit_that_cannot_be_read_is_named_as_a_blind_spot(v2, membership):
     with contextlib.closing(Sampler("n", NoRay(), v2.cgroups(membership, os.getpid()))) as sampler:
         node = sampler.sample()
     assert node.memory == node.host_memory
-    assert list(node.blind_spots) == [
+    assert [spot for spot in node.blind_spots if spot != node.ray_error] == [
         f"can't read the cgroup of pid {os.getpid()}: a lower memory limit may apply"
     ]

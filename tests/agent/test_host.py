@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rankwatch_agent import host
+from rankwatch_agent import host, mounts
 from rankwatch_agent.sampler import node_id
 from tests.support.waiting import program, wait_for
 
@@ -34,7 +34,7 @@ def test_shm_agrees_with_df():
     def agrees():
         command = [program("df"), "-B1", "--output=size,used,avail", "/dev/shm"]
         figures = subprocess.check_output(command, text=True, timeout=30).split()[-3:]
-        shm = host.filesystem("/dev/shm", "/dev/shm")
+        shm = mounts.read_fill(os.getpid(), "/dev/shm").filesystem
         return [shm.total_bytes, shm.used_bytes, shm.free_bytes] == list(map(int, figures))
 
     wait_for(agrees, what="a moment in which /dev/shm stands still")

@@ -157,3 +157,17 @@ def test_a_few_large_events_fill_it(path, monkeypatch):
         assert spool.full
         spool.acknowledge(first.sequence)
         assert not spool.full
+
+
+def test_an_acknowledged_event_leaves_no_trace_on_disk(tmp_path):
+    def is_on_disk():
+        return any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir())
+
+    with contextlib.closing(Spool(tmp_path / "spool.db")) as spool:
+        spool.append(event := AgentEvent(session_id="hunter2"))
+        spool.save()
+        assert is_on_disk()
+        spool.acknowledge(event.sequence)
+        spool.save()
+        spool.save()
+        assert not is_on_disk()

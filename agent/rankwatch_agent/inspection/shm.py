@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from rankwatch_agent import procfs
 from rankwatch_agent.inspection.target import Target, printable
 from rankwatch_agent.mounts import SHM
+from rankwatch_agent.namespaces import locate
 from rankwatch_protos.v1.inspection_pb2 import ShmContents, ShmFiles
 
 # torch names a tensor's file after the process that made it. NCCL's names end at random.
@@ -43,9 +44,9 @@ def read_shm(target: Target) -> ShmContents | None:
             _note_open(pid, device, files)
             _note_mapped(pid, device, files)
     groups: dict[tuple[str, bool, int | None, bool], list[_File]] = {}
-    same_pids = target.shares("pid")
+    makers = _pids_beside(target)
     for file in files.values():
-        abandoned = _is_abandoned(file, same_pids)
+        abandoned = _is_abandoned(file, makers)
         pattern = match[0] + "*" if (match := WORKER_FILE.match(file.name)) else file.name
         if abandoned:
             pattern = re.sub(r"\d+_\*", "*", pattern)
@@ -107,12 +108,23 @@ def _held(files: dict[int, _File], inode: int, path: str, pid: int, size: int) -
     return file
 
 
-def _is_abandoned(file: _File, same_pids: bool) -> bool:
+def _pids_beside(target: Target) -> set[int] | None:
+    """The pids in use in its namespace, as they are known there."""
+    if target.shares("pid"):
+        return procfs.list_pids()
+    if (own := locate(target.pid)) is None or not own.namespace:
+        return None
+    found = filter(None, map(locate, procfs.list_pids()))
+    # One whose namespace is closed to us may be in this one.
+    return {inner.pid for inner in found if inner.namespace in (0, own.namespace)}
+
+
+def _is_abandoned(file: _File, makers: set[int] | None) -> bool:
     match = WORKER_FILE.match(file.name)
     sees_holders = os.geteuid() in (0, file.owner)
     if match is None or file.holder or not sees_holders or file.name.endswith("/"):
         return False
-    return not match["pid"] or (same_pids and not os.path.exists(f"/proc/{match['pid']}"))
+    return not match["pid"] or (makers is not None and int(match["pid"]) not in makers)
 
 
 def _group(

@@ -28,7 +28,7 @@ class Errand:
             raise ValueError("its agent can't read Ray's session folder")
         self._target, self._session = target, target.session
         self._within = within
-        self._control = f"{kind}-{target.pid}.json"
+        self._control = f"{kind}-{target.process.own_pid}.json"
         token = uuid.uuid4().hex
         self._request = {**request, "token": token, "expires": time.time() + within + GRACE_SECONDS}
         self._answer = PurePosixPath(FOLDER, f"{token}.json")

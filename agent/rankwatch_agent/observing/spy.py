@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from rankwatch_agent.inspection.errands import in_thread
+from rankwatch_agent.observing.deadline import within
 from rankwatch_agent.observing.frames import short_text, to_frame
 from rankwatch_protos.v1.pulse_pb2 import Frame
 
@@ -94,7 +95,7 @@ class Spy:
         ending = in_thread(run.finish)
         ending.add_done_callback(lambda _: self._alive.discard(run))
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(ending), seconds)
+            return await within(seconds, asyncio.wrap_future(ending))
         except asyncio.TimeoutError:
             raise SpyError(f"py-spy did not finish in {seconds:g} s") from None
         finally:

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 
 from rankwatch_agent import procfs
+from rankwatch_agent.observing.deadline import within
 from rankwatch_agent.observing.frames import thinned, to_frame
 from rankwatch_agent.observing.hooks import HEARING_SECONDS, Errand
 from rankwatch_agent.observing.spy import Misread, Spy, SpyError, Thread
@@ -30,7 +31,7 @@ class StackReader:
     async def read(self, target: Target) -> ObservedStack:
         stack = ObservedStack(pid=target.pid, stopped=target.stopped)
         try:
-            frames, stack.main_thread = await asyncio.wait_for(self._spied(target), SPY_SECONDS)
+            frames, stack.main_thread = await within(SPY_SECONDS, self._spied(target))
         except (SpyError, asyncio.TimeoutError) as error:
             stack.spy_error = str(error) or f"py-spy did not finish in {SPY_SECONDS:g} s"
             try:
@@ -82,7 +83,7 @@ class StackReader:
         if not procfs.is_running(*child.key):
             return None
         try:
-            threads = await asyncio.wait_for(self._spy.dump(child.stat.pid), LOADERS_SECONDS)
+            threads = await within(LOADERS_SECONDS, self._spy.dump(child.stat.pid))
         except (SpyError, asyncio.TimeoutError):
             return None  # Not every child is Python.
         for thread in threads:
@@ -91,7 +92,7 @@ class StackReader:
                 # What lies beyond is the parent's stack at the fork.
                 own = thinned(thread.frames[: names.index("_worker_loop") + 1], LOADER_FRAMES)
                 stopped = Target(child, None).stopped
-                return ObservedStack(pid=child.stat.pid, frames=own, stopped=stopped)
+                return ObservedStack(pid=child.own_pid, frames=own, stopped=stopped)
         return None
 
 

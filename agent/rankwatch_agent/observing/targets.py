@@ -51,7 +51,7 @@ def find_target(table: ProcessTable, sessions: Sequence[SessionFolder], pid: int
     process = table.get(pid)
     if process is None or process.role != PROCESS_ROLE_WORKER:
         raise ValueError("its agent knows no Ray Train worker with its pid")
-    target = Target(process, next((s for s in sessions if s.id == process.session_id), None))
+    target = Target(process, process.home(sessions))
     if not target.running:
         raise ValueError(ENDED)
     return target

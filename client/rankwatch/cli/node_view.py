@@ -41,9 +41,7 @@ def nodes_view(nodes: Sequence[models.Node], *, processes: bool = False) -> str:
             "ERRORS",
         ]
         parts.append(table(headings, gpus))
-    if processes and (
-        rows := [_process_row(n, process) for n in current for process in n.processes]
-    ):
+    if processes and (rows := [row for node in current for row in _process_rows(node)]):
         parts.append(table(["NODE", "PID", "ROLE", "CHILD OF", "CPU", "MEMORY", "NAME"], rows))
     hosts_by_note: dict[str, list[str]] = {}
     for node in current:
@@ -66,7 +64,8 @@ def _node_row(node: models.Node) -> list[Cell]:
         return [node.hostname, node.state, *[UNKNOWN] * 7, "; ".join([*_record(node), heard])]
     cpu, memory, shm = node.cpu, node.memory, node.shm
     free = [disk.free_bytes for ray_node in node.ray_nodes for disk in ray_node.disks]
-    details = _record(node)
+    ranks = sum(process.role is models.ProcessRole.WORKER for process in node.processes)
+    details = _record(node) + ["the agent lacks access to Ray"] * bool(node.ray_error)
     if memory and memory.source is not models.MemorySource.HOST:
         details.append("memory is a cgroup's limit")
     if memory and memory.pressure and memory.pressure.some_percent >= PRESSURE_PERCENT:
@@ -89,7 +88,7 @@ def _node_row(node: models.Node) -> list[Cell]:
         format_bytes(min(free)) if free else UNKNOWN * bool(node.ray_nodes),
         UNKNOWN if node.gpu_error else len(node.gpus),
         _raylets(node),
-        sum(process.role is models.ProcessRole.WORKER for process in node.processes),
+        ranks or (UNKNOWN if node.ray_error else 0),
         "; ".join(details),
     ]
 
@@ -100,7 +99,8 @@ def _raylets(node: models.Node) -> str:
     for ray_node in node.ray_nodes:
         by_session.setdefault(ray_node.session_id, []).append("head" if ray_node.head else "worker")
     roles = " + ".join(",".join(roles) for roles in by_session.values())
-    return (roles or "none") + f" ({len(by_session)} clusters)" * (len(by_session) > 1)
+    none = UNKNOWN if node.ray_error else "none"
+    return (roles or none) + f" ({len(by_session)} clusters)" * (len(by_session) > 1)
 
 
 def _record(node: models.Node) -> list[str]:
@@ -133,16 +133,24 @@ def _gpu_row(node: models.Node, gpu: models.Gpu) -> list[Cell]:
     ]
 
 
-def _process_row(node: models.Node, process: models.Process) -> list[Cell]:
+def _process_rows(node: models.Node) -> list[list[Cell]]:
+    own_pids = {process.pid: process.container_pid for process in node.processes}
     return [
-        node.hostname,
-        process.pid,
-        role(process.role),
-        process.owner_pid or "",
-        _figure(process.cpu_cores, "{:.0%}"),
-        format_bytes(process.rss_bytes),
-        process.name,
+        [
+            node.hostname,
+            _pid(process),
+            role(process.role),
+            own_pids.get(process.owner_pid or 0) or process.owner_pid or "",
+            _figure(process.cpu_cores, "{:.0%}"),
+            format_bytes(process.rss_bytes),
+            process.name,
+        ]
+        for process in node.processes
     ]
+
+
+def _pid(process: models.Process) -> Cell:
+    return f"{process.container_pid} (host {process.pid})" if process.container_pid else process.pid
 
 
 def _share(used: int | None, total: int | None) -> str:

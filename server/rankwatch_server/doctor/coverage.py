@@ -2,10 +2,12 @@
 
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1 import gpu_pb2
-from rankwatch_protos.v1.node_pb2 import Node
+from rankwatch_protos.v1.inspection_pb2 import Surroundings
+from rankwatch_protos.v1.node_pb2 import Node, RayNode
 from rankwatch_server.doctor.survey import (
     Figures,
     Notes,
+    Place,
     Problem,
     Skipped,
     Survey,
@@ -47,6 +49,7 @@ def check_ray(survey: Survey) -> Notes:
 
 
 def check_agents(survey: Survey) -> Notes:
+    yield from _blind_agents(survey)
     if survey.local:
         yield Skipped("other nodes are checked through a server")
         return
@@ -69,6 +72,18 @@ def check_agents(survey: Survey) -> Notes:
         yield Unknown(None, "Ray's list of nodes, so one with no agent would be missed")
         if silent:
             yield Unknown(None, f"{name_some(silent)}: its agent has gone quiet")
+
+
+def _blind_agents(survey: Survey) -> Notes:
+    """A job is not warned of an agent that is beside none of its Ray's nodes."""
+    ours = {node.id for node in survey.nodes}
+    for node in survey.blind_nodes:
+        if survey.job.launching and node.id not in ours and not survey.unwatched:
+            continue
+        lack, _, remedy = node.ray_error.partition("; ")
+        place = Place(node, RayNode(), Surroundings())
+        advice = [remedy] * bool(remedy)
+        yield Problem(place, pb.FINDING_KIND_AGENT_MISSING, lack, advice, case=node.ray_error)
 
 
 def check_gpus(survey: Survey) -> Notes:

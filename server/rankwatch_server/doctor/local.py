@@ -23,4 +23,7 @@ def local_request(job: Job, *, quick: bool) -> Inspect:
 def examine_alone(job: Job, node: Node, inspection: Inspection, *, quick: bool) -> Checkup:
     places = places_of(node, node.ray_nodes, inspection)
     findings = {node.id: node_findings(node)}
-    return examine(Survey(job, places, quick=quick, local=True, gpu_findings=findings))
+    blind = [node] * bool(node.ray_error)
+    return examine(
+        Survey(job, places, quick=quick, local=True, blind_nodes=blind, gpu_findings=findings)
+    )

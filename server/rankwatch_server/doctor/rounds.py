@@ -61,7 +61,8 @@ class Doctor:
 
     async def _survey(self, job: Job, quick: bool, seconds: float) -> Survey:
         session_id = self._tracker.sessions.answering
-        visits, silent = _choose(list(self._tracker.nodes.by_id.values()), session_id)
+        nodes = list(self._tracker.nodes.by_id.values())
+        visits, silent = _choose(nodes, session_id)
         watched = [ray for _, rays in visits for ray in rays]
         if job.launching and len(visits) > LAUNCH_NODES:
             visits = visits[:1] + random.sample(visits[1:], LAUNCH_NODES - 1)
@@ -73,6 +74,7 @@ class Doctor:
             cluster=self._tracker.cluster if session_id else None,
             watched=watched,
             silent_nodes=silent,
+            blind_nodes=[n for n in nodes if n.ray_error and n.state == NODE_STATE_ONLINE],
             gpu_findings={node.id: self._tracker.gpus.findings(node) for node, _ in visits},
         )
         several = len(visits) > 1 or len({ray.ip for ray in watched}) > 1

@@ -58,6 +58,8 @@ class Survey:
     """Every raylet that an agent reports, whether or not it was inspected."""
     silent_nodes: Sequence[Node] = ()
     """Those of this Ray whose agents have gone quiet."""
+    blind_nodes: Sequence[Node] = ()
+    """Those whose agents say that they can't see Ray."""
     marker: tuple[Place, Folder] | None = None
     """Where a marker was to be left in the storage, and the folder as seen from there."""
     gpu_findings: Mapping[str, Sequence[Finding]] = field(default_factory=dict)

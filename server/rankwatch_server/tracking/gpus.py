@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 
 from rankwatch_protos.clock import now
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1.failure_pb2 import (
     FINDING_KIND_GPU_UNHEALTHY,
     FINDING_KIND_GPU_UNUSED,
@@ -196,7 +197,7 @@ def _lingering(tracked: TrackedRun) -> set[tuple[str, int]]:
     """The node and pid of each worker of the attempt before, which Ray may be slow to end."""
     earlier = tracked.attempts.get(max(tracked.attempts) - 1)
     workers = (record.worker for record in earlier.workers.values()) if earlier else ()
-    return {(worker.node_id, worker.pid) for worker in workers if not worker.HasField("exit")}
+    return {(worker.node_id, node_pid(worker)) for worker in workers if not worker.HasField("exit")}
 
 
 def _first_few(findings: Iterable[Finding]) -> list[Finding]:

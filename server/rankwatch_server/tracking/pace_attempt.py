@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE
 from rankwatch_protos.v1.pulse_pb2 import Pulse
@@ -113,7 +114,7 @@ def _read_all(case: Case) -> tuple[dict[int, Reading], dict[int, str]]:
             node = case.nodes.get(node_id)
             is_heard = node is not None and node.state == NODE_STATE_ONLINE
             pulses[node_id] = {p.pid: p for p in node.pulses} if node and is_heard else {}
-        pulse = pulses[node_id].get(worker.pid)
+        pulse = pulses[node_id].get(node_pid(worker))
         if pulse is not None and (reading := read(pulse)) is not None:
             rank = worker.world_rank
             readings[rank], homes[rank] = reading, node_id
