@@ -110,7 +110,7 @@ class Rig:
         if host is self.head:
             role = "--head", f"--dashboard-host={host.ip}", "--disable-usage-stats"
         else:
-            role = (f"--address={self.gcs_address}",)
+            role = f"--address={self.gcs_address}", '--resources={"away": 1}'
         return host.start("ray", *RAY, "start", *own, *role, env=self.variables())
 
     def start_the_rest_of_ray(self):
@@ -121,8 +121,25 @@ class Rig:
             self.wait_for_ray(host)
 
     def kill_ray(self, host):
+        everything = host.processes()
         agent = host.processes("rankwatch agent")
-        host.kill([process for process in host.processes() if process not in agent])
+        host.kill([process for process in everything if process not in agent])
+
+    def mend(self):
+        """Starts whatever agent or Ray node is missing."""
+        if not self.head.processes("gcs_server"):
+            for host in self.hosts:
+                self.kill_ray(host)
+        missing = [host for host in self.hosts if not host.processes("raylet/raylet")]
+        for host in missing:
+            self.kill_ray(host)
+        for host in self.hosts:
+            if not host.processes("rankwatch agent"):
+                self.start_agent(host)
+        for host in missing:
+            assert self.start_ray(host).wait(START_SECONDS) == 0, host.output("ray")
+        for host in self.hosts:
+            self.wait_for_ray(host)
 
     def node(self, host):
         with contextlib.suppress(RankwatchError):

@@ -487,6 +487,7 @@ class AttemptRecord(google.protobuf.message.Message):
     PACE_FIELD_NUMBER: builtins.int
     STALL_COUNT_FIELD_NUMBER: builtins.int
     ABSENCES_FIELD_NUMBER: builtins.int
+    HEAD_ABSENCE_FIELD_NUMBER: builtins.int
     stalled_seconds: builtins.float
     """How long its stalls have lasted in all, an open one included."""
     stall_count: builtins.int
@@ -519,6 +520,12 @@ class AttemptRecord(google.protobuf.message.Message):
     def absences(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Absence]:
         """The Ray nodes of its workers that went silent, or that Ray drained or gave up."""
 
+    @property
+    def head_absence(self) -> global___Absence:
+        """The same for its controller's node, if that has no workers. Its `fate` says only
+        whether the GCS answers.
+        """
+
     def __init__(
         self,
         *,
@@ -531,9 +538,10 @@ class AttemptRecord(google.protobuf.message.Message):
         pace: rankwatch_protos.v1.pace_pb2.PaceRecord | None = ...,
         stall_count: builtins.int = ...,
         absences: collections.abc.Iterable[global___Absence] | None = ...,
+        head_absence: global___Absence | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["attempt", b"attempt", "ending", b"ending", "pace", b"pace", "stall", b"stall", "stall_stacks", b"stall_stacks", "use", b"use"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["absences", b"absences", "attempt", b"attempt", "ending", b"ending", "pace", b"pace", "stall", b"stall", "stall_count", b"stall_count", "stall_stacks", b"stall_stacks", "stalled_seconds", b"stalled_seconds", "use", b"use"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["attempt", b"attempt", "ending", b"ending", "head_absence", b"head_absence", "pace", b"pace", "stall", b"stall", "stall_stacks", b"stall_stacks", "use", b"use"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["absences", b"absences", "attempt", b"attempt", "ending", b"ending", "head_absence", b"head_absence", "pace", b"pace", "stall", b"stall", "stall_count", b"stall_count", "stall_stacks", b"stall_stacks", "stalled_seconds", b"stalled_seconds", "use", b"use"]) -> None: ...
 
 global___AttemptRecord = AttemptRecord
 

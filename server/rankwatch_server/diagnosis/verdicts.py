@@ -7,6 +7,7 @@ from rankwatch_protos.v1.job_pb2 import JOB_STATE_FAILED, JOB_STATE_SUCCEEDED
 from rankwatch_protos.v1.journal_pb2 import OUTCOME_FAILED, Ending
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_CONTROLLER, PROCESS_ROLE_DRIVER
 from rankwatch_server.diagnosis import absences, control_plane, ranks, stalls
+from rankwatch_server.diagnosis.absences.head import head_lost
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.control_plane import judge_control_raise, place
 from rankwatch_server.diagnosis.exceptions import is_a, lost_a_peer, one_line
@@ -24,6 +25,7 @@ ABOVE_THE_RANKS: tuple[Rule, ...] = (
 WHILE_RUNNING: tuple[Rule, ...] = (
     control_plane.gcs_died,
     absences.node_lost,
+    head_lost,
     ranks.raylet_died,
     *ABOVE_THE_RANKS,
     ranks.ranks_died,
@@ -33,7 +35,12 @@ WHILE_RUNNING: tuple[Rule, ...] = (
 )
 # People stop a job that hangs for these, and still want to know why. A daemon's death after the
 # stop is not recorded.
-BEFORE_A_STOP: tuple[Rule, ...] = (control_plane.gcs_died, absences.node_lost, ranks.raylet_died)
+BEFORE_A_STOP: tuple[Rule, ...] = (
+    control_plane.gcs_died,
+    absences.node_lost,
+    head_lost,
+    ranks.raylet_died,
+)
 ONCE_FAILED: tuple[Rule, ...] = (
     absences.preempted,
     absences.node_lost,

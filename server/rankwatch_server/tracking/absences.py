@@ -11,6 +11,7 @@ from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1 import records_pb2 as pb
 from rankwatch_protos.v1.journal_pb2 import OUTCOME_FAILED, OUTCOME_UNSPECIFIED
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, Node
+from rankwatch_protos.v1.process_pb2 import ControlProcess
 from rankwatch_protos.v1.stall_pb2 import STALL_KIND_UNSEEN
 from rankwatch_server.diagnosis.absences.proof import (
     HEALTH_CHECK_SECONDS,
@@ -35,6 +36,29 @@ def note_absences(tracked: TrackedRun, nodes: Nodes, moment: Timestamp) -> None:
             record.ClearField("absences")
         elif record.absences or _has_a_worry(attempt, nodes):
             _note(attempt, nodes, moment)
+    if tracked.latest is not None and not tracked.latest.record.HasField("ending"):
+        _note_head(tracked.latest, tracked.record.run.controller, nodes, moment)
+
+
+def _note_head(
+    attempt: TrackedAttempt, controller: ControlProcess, nodes: Nodes, moment: Timestamp
+) -> None:
+    record, workers = attempt.record, attempt.workers.values()
+    if not (record.HasField("head_absence") or nodes.is_silent(controller.node_id)):
+        return
+    absence = record.head_absence
+    if not absence.silent and (
+        controller.HasField("exit") or any(w.worker.node_id == controller.node_id for w in workers)
+    ):
+        return
+    has_deaths = any(each.worker.HasField("exit") for each in workers)
+    own = [pb.WorkerRecord(worker={"node_id": controller.node_id})]
+    _note_contact(absence, own, nodes, moment, is_failing=has_deaths)
+    if not has_deaths and absence.HasField("return_time"):
+        record.ClearField("head_absence")
+    elif has_deaths and not absence.HasField("doubt_time"):
+        absence.doubt_time.CopyFrom(moment)
+        absence.fate.kind = pb.FATE_KIND_ALIVE if nodes.fates else pb.FATE_KIND_UNSPECIFIED
 
 
 def _has_a_worry(attempt: TrackedAttempt, nodes: Nodes) -> bool:

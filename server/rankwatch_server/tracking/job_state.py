@@ -46,6 +46,8 @@ def derive_job(record: JobRecord, nodes: Nodes, sessions: Sessions, *, quiet: bo
         job.exit_code = code
     job.state = _state(record, nodes, sessions, quiet=quiet)
     job.state_details = DETAILS.get(job.state, "")
+    if job.state == pb.JOB_STATE_LOST and nodes.is_lost(job.driver.node_id):
+        job.state_details += f": {job.driver.hostname}, with its driver, is down or cut off"
     if job.state == pb.JOB_STATE_PENDING and not record.ray.status:
         is_away = job.relaunch_of and not sessions.answering
         job.state_details = "waiting for Ray to come back" if is_away else "being handed to Ray"

@@ -4,7 +4,7 @@ from collections.abc import MutableSequence
 
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
 from rankwatch_protos.v1.records_pb2 import Death
-from rankwatch_protos.v1.run_pb2 import RUN_STATE_FAILED
+from rankwatch_protos.v1.run_pb2 import RUN_STATE_FAILED, RUN_STATE_LOST
 from rankwatch_protos.v1.scene_pb2 import GpuEvent
 from rankwatch_server.tracking.family import Family
 
@@ -24,7 +24,10 @@ def note_daemon_death(family: Family, event: AgentEvent) -> bool:
         run = tracked.record.run
         nodes = {w.worker.node_id for a in tracked.attempts.values() for w in a.workers.values()}
         # A node that was cut off can still explain a run that has settled without it.
-        wanted = not run.settled or (run.state == RUN_STATE_FAILED and event.exit.node_id in nodes)
+        may_explain = (
+            run.state in (RUN_STATE_FAILED, RUN_STATE_LOST) and event.exit.node_id in nodes
+        )
+        wanted = not run.settled or may_explain
         if run.session_id == event.session_id and wanted:
             _keep_death(tracked.record.daemon_deaths, death, {*nodes, run.controller.node_id})
             tracked.has_news = noted = True

@@ -107,7 +107,7 @@ def _figures(suspect: Suspect) -> Iterator[str]:
         yield f"the hottest GPU at {max(heat)} °C"
     sizes = {process.pid: process.rss_bytes for process in sample.processes}
     held = [(sizes.get(node_pid(w.worker), 0), w.worker.world_rank) for w in suspect.workers]
-    if (largest := max(held))[0]:
+    if (largest := max(held, default=(0, 0)))[0]:
         yield f"rank {largest[1]} at {format_bytes(largest[0])}"
 
 
