@@ -9,7 +9,9 @@ from rankwatch_agent.logs import _shortened
 from rankwatch_hook.describe import describe_exception, describe_metrics
 from rankwatch_protos.config import config_from_proto, value_to_proto
 from rankwatch_protos.v1.failure_pb2 import CAUSE_GPU_OUT_OF_MEMORY
+from rankwatch_protos.v1.job_pb2 import JobSpec
 from rankwatch_protos.v1.process_pb2 import ExceptionInfo
+from rankwatch_server.launch.redact import redacted, secret_values
 from rankwatch_server.logs import tails
 from rankwatch_server.logs.secrets import Secrets
 from rankwatch_server.scrubbing.fingerprints import fingerprint
@@ -144,3 +146,29 @@ def test_a_spec_hides_them_under_names_that_say_little(api):
     job = api.launch(function=function, env={"DB_PASSWORD": SECRET})
     shown = config_from_proto(job.spec.function.config)
     assert shown == {**dict.fromkeys(config, "[hidden]"), "sort_key": "length"}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "host=db user=me password={} sslmode=require",
+        "Server=db;Password={};Timeout=5",
+        '{{"lr": 0.1, "api_key": "{}", "max_tokens": 5}}',
+        "--opts=db_pass='{}'",
+    ],
+)
+def test_one_within_a_connection_string_or_json(form):
+    given, shown = form.format("hunter22x"), form.format("[hidden]")
+    arguments = JobSpec(script={"args": [given]})
+    config = JobSpec(function={"config": {"dsn": {"string_value": given}}})
+    assert redacted(arguments).script.args == [shown]
+    assert redacted(config).function.config["dsn"].string_value == shown
+    for spec in (arguments, config, JobSpec(env={"DSN": given})):
+        assert secret_values(spec, {}, "", doubtful=False) == {"hunter22x"}
+
+
+@pytest.mark.parametrize("name", ["passphrase", "db_pass", "mysql-pwd", "api_keys", "creds", "jwt"])
+def test_a_short_one_under_a_name_that_leaves_no_doubt(name):
+    plain = ["--forward_pass", "fused", '{"sort_key": "length", "pad_token": "0"}']
+    spec = JobSpec(script={"args": [f"--{name}", "hunter22x", *plain]})
+    assert redacted(spec).script.args == [f"--{name}", "[hidden]", *plain]

@@ -13,6 +13,9 @@ from rankwatch_server.scrubbing.scrubber import ValueScrubber
 from rankwatch_server.scrubbing.shapes import PRIVATE_KEY, TOKEN
 
 URL_SECRETS = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S+=\S+")
+# A pair within a text, as in a connection string or in JSON.
+PAIR_NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(?:["']? ?[=:] ?(?=["'])|=)""")
+PAIR_VALUE = re.compile(r""""((?:\\.|[^"\\])*)|'((?:\\.|[^'\\])*)|([^\s;]*)""", re.DOTALL)
 PLAIN_PATHS = re.compile(r":?(~|\.{0,2})/[\w./:@ -]*")
 # Under a name that says nothing, a shorter value is taken for a setting.
 LONG_CHARACTERS = 16
@@ -94,7 +97,7 @@ class _Redactor:
         return copy
 
     def text(self, text: str) -> str:
-        text = self.url(text)
+        text = self._pairs(self.url(text))
         for shape in (PRIVATE_KEY, TOKEN):
             self.hidden += [match[0] for match in shape.finditer(text)]
             text = shape.sub(HIDDEN, text)
@@ -102,6 +105,22 @@ class _Redactor:
 
     def url(self, text: str) -> str:
         return URL_SECRETS.sub(self._url_part, text) if "://" in text else text
+
+    def _pairs(self, text: str) -> str:
+        pieces, done = [], 0
+        for name in PAIR_NAME.finditer(text):
+            if name.start() < done or not may_name_a_secret(name[1]):
+                continue
+            found = PAIR_VALUE.match(text, name.end())
+            assert found
+            start, end = found.span(found.lastindex or 0)
+            value = shown = text[start:end]
+            if _is_secret(name[1], value) and not (HIDDEN in value or TRIVIAL.fullmatch(value)):
+                self.hidden.append(value)
+                shown = HIDDEN
+            pieces += [text[done:start], shown]
+            done = end
+        return "".join([*pieces, text[done:]])
 
     def _url_part(self, match: re.Match[str]) -> str:
         part = match[0]
