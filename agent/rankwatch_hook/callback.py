@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import ray
@@ -15,6 +15,7 @@ from ray.train.v2._internal.execution.callback import (
 from ray.train.v2._internal.execution.context import get_train_context
 
 from rankwatch_hook.controller import ControllerRecorder
+from rankwatch_hook.describe import describe_own_logs
 from rankwatch_hook.guard import never_raises
 from rankwatch_hook.journal import JOB_ID_VARIABLE, Journal, Json
 from rankwatch_hook.steering import Steering
@@ -30,6 +31,9 @@ class RankwatchCallback(ControllerCallback, WorkerGroupCallback, ReportCallback,
 
     def __init__(self) -> None:
         self._subject: Json = {"job_id": os.environ.get(JOB_ID_VARIABLE, "")}
+        self._driver: Json = {"pid": os.getpid()}
+        with suppress(OSError):
+            self._driver["logs"] = describe_own_logs()
         self._controller: ControllerRecorder | None = None
         self._steering: Steering | None = None
         self._worker_journal: Journal | None = None
@@ -39,6 +43,7 @@ class RankwatchCallback(ControllerCallback, WorkerGroupCallback, ReportCallback,
         subject = {**self._subject, "attempt": attempt}
         return {
             "_subject": subject,
+            "_driver": self._driver,
             "_controller": None,
             "_steering": None,
             "_worker_journal": None,
@@ -55,7 +60,7 @@ class RankwatchCallback(ControllerCallback, WorkerGroupCallback, ReportCallback,
     def after_controller_start(self, train_run_context: Any) -> None:
         self._subject["run_id"] = train_run_context.run_id
         self._controller = ControllerRecorder(self._open_journal(role="PROCESS_ROLE_CONTROLLER"))
-        self._controller.run_started(train_run_context)
+        self._controller.run_started(train_run_context, self._driver)
         self._steering = Steering(_session_dir(), train_run_context, self._controller)
 
     def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:

@@ -38,11 +38,12 @@ class ControllerRecorder:
         self._reports = 0
         self._ended = False
 
-    def run_started(self, context: Any) -> None:
+    def run_started(self, context: Any, driver: Json | None = None) -> None:
         storage = context.run_config.storage_path
         run = {
             "name": context.run_config.name,
             "scaling": describe_scaling(context.scaling_config),
+            "driver": driver,
             "backend_config": type(context.backend_config).__name__,
             "storage_path": f"{_without_credentials(str(storage))}/{context.run_config.name}",
             "controller": {

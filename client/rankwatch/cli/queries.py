@@ -77,7 +77,8 @@ def ranks(
         print_json(to_message(run_pb.ListWorkersResponse, workers=workers))
     elif workers:
         its_run = client.get_run(workers[0].run_id)
-        click.echo(f"{tables.ranks_view(its_run, workers)}\n\n{pace_view(its_run, workers)}")
+        pace = "" if its_run.outside else f"\n\n{pace_view(its_run, workers)}"
+        click.echo(tables.ranks_view(its_run, workers) + pace)
     elif run := (diagnosis := client.get_diagnosis(run_id)).run:
         click.echo(tables.ranks_view(run, workers))
     else:
@@ -113,9 +114,12 @@ def logs(run_id: str, as_json: bool, **which: Any) -> None:
 @query_options
 def metrics(run_id: str, checkpoints: bool, as_json: bool) -> None:
     """List a run's reported metrics and checkpoints."""
-    reports = connect().list_reports(run_id, checkpoints_only=checkpoints)
+    client = connect()
+    reports = client.list_reports(run_id, checkpoints_only=checkpoints)
     if as_json:
         print_json(to_message(run_pb.ListReportsResponse, reports=reports))
+    elif not reports and (run := client.get_diagnosis(run_id).run) and run.outside:
+        click.echo(f"unknown: the run is {tables.outside_note(run.outside)}")
     else:
         click.echo(
             tables.reports_table(reports)

@@ -20,6 +20,7 @@ from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.units import format_bytes
 
 SHORT_ID = 8
+OUTSIDE = "(outside)"
 LIVE = (models.WorkerState.STARTING, models.WorkerState.RUNNING)
 
 
@@ -47,7 +48,7 @@ def runs_table(runs: Sequence[models.Run]) -> str:
         return [
             run.id[:SHORT_ID],
             run.name,
-            run.job_id,
+            OUTSIDE if run.outside else run.job_id,
             run.state,
             _workers(run.scaling),
             run.attempt_count,
@@ -57,13 +58,24 @@ def runs_table(runs: Sequence[models.Run]) -> str:
         ]
 
     headings = ["RUN", "NAME", "JOB", "STATE", "WORKERS", "ATTEMPTS", "TIME", "GOODPUT", "DETAILS"]
-    return table(headings, [row(run) for run in runs])
+    lines = [table(headings, [row(run) for run in runs])]
+    if outside := next((run.outside for run in runs if run.outside), None):
+        lines.append(f"{OUTSIDE}: {outside_note(outside)}")
+    return "\n".join(lines)
+
+
+def outside_note(outside: models.Outside) -> str:
+    unseen = "; ".join(outside.blind_spots)
+    return clean(
+        f"watched from outside, with no hook. Not seen: {unseen}.\nTo see all, {outside.remedy}"
+    )
 
 
 def ranks_view(run: models.Run, workers: Sequence[models.Worker]) -> str:
     title = f"run {clean(run.name)} ({clean(run.id[:SHORT_ID])})  {coloured(run.state.name)}"
+    note = f"\n{outside_note(run.outside)}" if run.outside else ""
     if not workers:
-        return f"{title}\nno workers: {clean(run.state_details) or 'none match'}"
+        return f"{title}\nno workers: {clean(run.state_details) or 'none match'}{note}"
     title += f"  attempt {workers[0].attempt} of {run.attempt_count}"
     if workers[0].requested:
         title += f"  each reserves {_resources(workers[0].requested)}"
@@ -80,7 +92,7 @@ def ranks_view(run: models.Run, workers: Sequence[models.Worker]) -> str:
         "GPUS",
         "DETAILS",
     ]
-    return f"{title}\n{table(headings, [_worker_row(worker) for worker in workers])}"
+    return f"{title}\n{table(headings, [_worker_row(worker) for worker in workers])}{note}"
 
 
 def reports_table(reports: Sequence[models.Report]) -> str:

@@ -9,7 +9,7 @@ import click
 from rankwatch import models
 from rankwatch.cli.action_view import action_lines
 from rankwatch.cli.pace_view import goodput_line
-from rankwatch.cli.tables import role
+from rankwatch.cli.tables import outside_note, role
 from rankwatch.cli.text import clean, clock, coloured, metrics_line, plural, span
 from rankwatch_protos.ranks import name_ranks
 
@@ -36,7 +36,8 @@ def verdict_view(diagnosis: models.Diagnosis, *, whole_traceback: bool = False) 
         summary = clean(failure.summary)
         if run and is_retrying:
             who = "restarting" if failure.cause in HANG_CAUSES else "Ray is retrying"
-            summary = f"{who}, after {plural(failure.attempt or 1, 'attempt')}: {summary}"
+            attempts = plural(failure.attempt or max(1, run.attempt_count - 1), "attempt")
+            summary = f"{who}, after {attempts}: {summary}"
         if subject.state is models.JobState.SUCCEEDED and run:
             name = clean(run.name)
             summary = f"the script exited with code 0, but its run {name} failed: {summary}"
@@ -65,6 +66,8 @@ def verdict_view(diagnosis: models.Diagnosis, *, whole_traceback: bool = False) 
     lines += field_lines("action", action_lines(job))
     lines += field_lines("then", (f.summary for f in failures if not f.run_id))
     lines += field_lines("earlier", _earlier([failure for failure in failures if failure.run_id]))
+    if run and run.outside:
+        lines += field_lines("note", [outside_note(run.outside)])
     return "\n".join(lines + _findings(diagnosis))
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from rankwatch_protos.v1.process_pb2 import ControlProcess
 from rankwatch_protos.v1.records_pb2 import JobRecord, SecretFingerprint, WorkerRecord
-from rankwatch_protos.v1.run_pb2 import Worker
+from rankwatch_protos.v1.run_pb2 import Run, Worker
 from rankwatch_protos.v1.run_service_pb2 import StreamLogRequest
-from rankwatch_server.errors import InvalidArgument, NotFound
-from rankwatch_server.logs.ledger import Key
+from rankwatch_server.errors import FailedPrecondition, InvalidArgument, NotFound
+from rankwatch_server.logs.ledger import DRIVER, Key
 from rankwatch_server.logs.tails import is_kept
 from rankwatch_server.queries.history import attempt_number
-from rankwatch_server.queries.references import Target, resolve
+from rankwatch_server.queries.references import Target, resolve, submission_id
 from rankwatch_server.store.rows import load
 
 # Stands for the driver's file, whose path is not known without an agent.
@@ -53,6 +53,8 @@ def _find(db: sqlite3.Connection, target: Target, request: StreamLogRequest) -> 
     pinned = StreamLogRequest()
     pinned.CopyFrom(request)
     if not (request.controller or request.HasField("rank")):
+        if target.job is None:
+            return _lone_driver(target.require_run(), pinned)
         job = target.require_job()
         pinned.run_id = job.id
         return _source("the driver", job.driver, job.settled, pinned, Key("", job.id))
@@ -73,6 +75,24 @@ def _find(db: sqlite3.Connection, target: Target, request: StreamLogRequest) -> 
         superseded=0 < worker.attempt < run.attempt_count,
         too_old=not is_kept(worker.attempt, run.attempt_count),
     )
+
+
+def _lone_driver(run: Run, pinned: StreamLogRequest) -> Source:
+    """Ray has a driver's log only if it was started through Ray's Jobs API."""
+    driver = run.driver
+    if submission_id(run):
+        pinned.run_id = run.id
+        return _source("the driver", driver, run.settled, pinned, Key(run.id, "", DRIVER))
+    files = " and ".join(_paths(driver))
+    where = f"{files} on {driver.hostname}" if files else "wherever its script was started"
+    raise FailedPrecondition(
+        f"this server did not launch run {run.id}, and knows no log of Ray's for its driver: "
+        f"its output goes to {where}. Ask for a rank's log or the controller's"
+    )
+
+
+def _paths(process: ControlProcess | Worker) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, [process.logs.stdout_path, process.logs.stderr_path])))
 
 
 def _check(request: StreamLogRequest) -> None:
@@ -103,6 +123,5 @@ def _source(
     pinned: StreamLogRequest,
     key: Key,
 ) -> Source:
-    paths = dict.fromkeys(filter(None, [process.logs.stdout_path, process.logs.stderr_path]))
     ended = settled or process.HasField("exit")
-    return Source(who, process.node_id, tuple(paths), ended, pinned, key)
+    return Source(who, process.node_id, _paths(process), ended, pinned, key)

@@ -1,6 +1,8 @@
 """Finds the job, run or node that a user means."""
 
 import difflib
+import re
+import shlex
 import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from rankwatch_server.errors import FailedPrecondition, InvalidArgument, NotFoun
 from rankwatch_server.store.rows import load
 
 SHOWN = 5
+DRIVER_LOG = re.compile(r"/session_[^/]+/logs/job-driver-([^/]+)\.log$")
 LAST_CHARACTER = "\U0010ffff"
 
 
@@ -35,8 +38,9 @@ class Target:
 
     def require_job(self) -> Job:
         if self.job is None:
+            run = self.require_run()
             raise FailedPrecondition(
-                f"run {self.require_run().id} has no job: this server did not launch it"
+                f"run {run.id} has no job: this server did not launch it{_how_to_stop(run)}"
             )
         return self.job
 
@@ -48,6 +52,21 @@ class _Match:
     job_id: str
     is_open: bool
     time: int
+
+
+def submission_id(run: Run) -> str:
+    """What Ray's Jobs API calls the job of a run that was submitted to Ray directly."""
+    match = DRIVER_LOG.search(run.driver.logs.stdout_path)
+    return match[1] if match else ""
+
+
+def _how_to_stop(run: Run) -> str:
+    if run.settled:
+        return ""
+    if submission := submission_id(run):
+        return f". To stop it, run `ray job stop {shlex.quote(submission)}`"
+    where = f", pid {run.driver.pid} on {run.driver.hostname}" if run.driver.pid else ""
+    return f". To stop it, interrupt its script{where}"
 
 
 def resolve(db: sqlite3.Connection, reference: str) -> Target:

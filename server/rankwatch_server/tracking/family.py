@@ -56,6 +56,8 @@ class TrackedRun:
     new_reports: list[Report] = field(default_factory=list)
     last_evidence: float = field(default_factory=time.monotonic)
     has_news: bool = False
+    by_pid: dict[int, list[tuple[int, int]]] | None = None
+    """Attempts and ranks. Made when first needed, and dropped when a worker is placed."""
 
     def attempt(self, number: int) -> TrackedAttempt:
         """Made on first mention: a worker's node may be heard before its controller's."""
@@ -63,6 +65,15 @@ class TrackedRun:
             attempt = Attempt(run_id=self.record.run.id, number=number)
             self.attempts[number] = TrackedAttempt(AttemptRecord(attempt=attempt))
         return self.attempts[number]
+
+    def workers_with(self, pid: int) -> list[Worker]:
+        """Oldest first."""
+        if self.by_pid is None:
+            self.by_pid = {}
+            for number, attempt in sorted(self.attempts.items()):
+                for rank, record in attempt.workers.items():
+                    self.by_pid.setdefault(record.worker.pid, []).append((number, rank))
+        return [self.attempts[n].workers[rank].worker for n, rank in self.by_pid.get(pid, ())]
 
     @property
     def latest(self) -> TrackedAttempt | None:
@@ -76,7 +87,8 @@ class TrackedRun:
     def is_open(self) -> bool:
         """It may change with no event about it, so it is loaded at each start."""
         run = self.record.run
-        return not run.settled or (run.state == RUN_STATE_LOST and not run.job_id)
+        may_be_found = run.state == RUN_STATE_LOST and not self.record.HasField("ending")
+        return not run.settled or (may_be_found and not run.job_id)
 
 
 @dataclass(eq=False)

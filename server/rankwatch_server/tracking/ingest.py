@@ -21,6 +21,7 @@ from rankwatch_protos.v1.process_pb2 import (
 )
 from rankwatch_protos.v1.records_pb2 import JobRecord, RunRecord, Traces, WorkerRecord
 from rankwatch_protos.v1.run_pb2 import Report, Run, Worker
+from rankwatch_server.tracking import outside
 from rankwatch_server.tracking.family import Family, TrackedAttempt, TrackedRun
 from rankwatch_server.tracking.findings import note_unseen_run
 from rankwatch_server.tracking.node_events import note_daemon_death, note_gpu_event
@@ -45,7 +46,13 @@ def apply_to_family(family: Family, node: Node, event: AgentEvent) -> bool:
         event.gpu.node_id = node.id
         return note_gpu_event(family, event.gpu)
     if not event.HasField("subject"):
-        return event.HasField("exit") and note_daemon_death(family, event)
+        noted = event.HasField("exit") and note_daemon_death(family, event)
+        for tracked in family.runs.values() if noted else ():
+            outside.weigh_daemon_death(tracked)
+        return noted
+    known = family.runs.get(subject.run_id)
+    if subject.HasField("unhooked") and known and not known.record.run.HasField("outside"):
+        return False  # Its hook has told of it.
     if subject.role == PROCESS_ROLE_DRIVER and family.job is not None:
         _apply_to_driver(family.job, node, event)
     elif subject.role == PROCESS_ROLE_CONTROLLER:
@@ -61,6 +68,10 @@ def _run_of(family: Family, event: AgentEvent) -> TrackedRun:
         run = Run(id=run_id, job_id=job.job.id, session_id=event.session_id, create_time=now())
         family.runs[run_id] = TrackedRun(RunRecord(run=run, daemon_deaths=job.daemon_deaths))
     tracked = family.runs[run_id]
+    if event.subject.HasField("unhooked"):
+        tracked.record.run.outside.CopyFrom(outside.OUTSIDE)
+    else:
+        tracked.record.run.ClearField("outside")
     tracked.has_news, tracked.last_evidence = True, time.monotonic()
     return tracked
 
@@ -82,21 +93,29 @@ def _apply_to_controller(tracked: TrackedRun, node: Node, event: AgentEvent) -> 
     run, entry = tracked.record.run, event.entry
     kind = entry.WhichOneof("kind")
     if kind == "run_started":
-        _start_run(run, entry)
+        _start_run(run, node, entry)
     elif kind == "run_ended":
         tracked.record.ending.CopyFrom(entry.run_ended)
         run.end_time.CopyFrom(entry.entry_time)
     elif kind == "report":
         _add_report(tracked, entry)
     elif entry.attempt > 0:
-        _apply_to_attempt(tracked.attempt(entry.attempt), entry)
+        attempt, tracked.by_pid = tracked.attempt(entry.attempt), None
+        _apply_to_attempt(attempt, entry)
+        if run.HasField("outside") and kind == "attempt_requested":
+            outside.note_request(tracked.record, entry.attempt_requested)
+        elif run.HasField("outside") and kind == "rank_failed":
+            failed = attempt.worker(entry.rank_failed.world_rank)
+            outside.weigh_exit(tracked.record, attempt, failed)
     _note_process(run.controller, node, event)
     _note_traces(tracked.record.traces, event)
+    outside.weigh_end(tracked)
 
 
 def _apply_to_worker(tracked: TrackedRun, node: Node, event: AgentEvent) -> None:
     subject, entry = event.subject, event.entry
-    record = tracked.attempt(subject.attempt).worker(subject.world_rank)
+    attempt = tracked.attempt(subject.attempt)
+    record = attempt.worker(subject.world_rank)
     worker = record.worker
     worker.pid, worker.node_id, worker.hostname = subject.pid, node.id, node.hostname
     if subject.HasField("host_pid"):
@@ -117,6 +136,8 @@ def _apply_to_worker(tracked: TrackedRun, node: Node, event: AgentEvent) -> None
             del record.child_deaths[:-CHILD_DEATHS_KEPT]
     elif event.HasField("exit") and not worker.HasField("exit"):
         worker.exit.CopyFrom(event.exit)
+    if subject.HasField("unhooked"):
+        outside.weigh_exit(tracked.record, attempt, record)
 
 
 def _note_traces(traces: Traces, event: AgentEvent) -> None:
@@ -137,9 +158,13 @@ def _note_process(process: ControlProcess, node: Node, event: AgentEvent) -> Non
         process.exit.CopyFrom(event.exit)
 
 
-def _start_run(run: Run, entry: JournalEntry) -> None:
+def _start_run(run: Run, node: Node, entry: JournalEntry) -> None:
     _copy(entry.run_started, run, "name scaling backend_config storage_path")
     _copy(entry.run_started.controller, run.controller, "actor_id logs")
+    if entry.run_started.HasField("driver") and not run.job_id:
+        _copy(entry.run_started.driver, run.driver, "pid logs")
+        # Ray Train puts a controller on its driver's node.
+        run.driver.node_id, run.driver.hostname = node.id, node.hostname
     run.create_time.CopyFrom(entry.entry_time)
 
 
