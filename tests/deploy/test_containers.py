@@ -14,23 +14,27 @@ import yaml
 from tests.deploy.files import DEPLOY, ROOT, check_command, tool
 
 IMAGE = f"rankwatch:{version('rankwatch')}"
-COMPONENTS = sorted(path.name for path in (DEPLOY / "kubernetes/components").iterdir())
+COMPONENTS = [[], ["gpus"], ["root"], ["gpus", "root"]]
 
 
 def build(folder):
     return {item["kind"]: item for item in yaml.safe_load_all(tool("kustomize", "build", folder))}
 
 
-def ray_pods(tmp_path, *components):
+def build_with(tmp_path, name, components):
     """Switches components on as a user does."""
-    folder = shutil.copytree(DEPLOY / "kubernetes", tmp_path / "kubernetes") / "ray"
+    folder = shutil.copytree(DEPLOY / "kubernetes", tmp_path / "kubernetes") / name
     text = (folder / "kustomization.yaml").read_text()
-    for name in components:
-        line = f"  - ../components/{name}"
+    for component in components:
+        line = f"  - ../components/{component}"
         assert f"#{line}" in text
         text = text.replace("components: []", "components:").replace(f"#{line}", line)
     (folder / "kustomization.yaml").write_text(text)
-    spec = build(folder)["RayCluster"]["spec"]
+    return build(folder)
+
+
+def ray_pods(tmp_path, *components):
+    spec = build_with(tmp_path, "ray", components)["RayCluster"]["spec"]
     return [
         group["template"]["spec"] for group in (spec["headGroupSpec"], *spec["workerGroupSpecs"])
     ]
@@ -41,6 +45,13 @@ def check_container(container, volumes):
     assert container["securityContext"]["capabilities"]["drop"] == ["ALL"]
     assert {mount["name"] for mount in container["volumeMounts"]} <= set(volumes)
     return check_command(container["args"], [variable["name"] for variable in container["env"]])
+
+
+def check_privilege(pod, agent, components):
+    """The kubelet refuses to start root under runAsNonRoot."""
+    context, is_root = pod["securityContext"] | agent["securityContext"], "root" in components
+    assert ("add" in context["capabilities"], context["runAsUser"] == 0) == (is_root, is_root)
+    assert context["runAsNonRoot"] != is_root
 
 
 def test_the_servers_ports_agree():
@@ -56,21 +67,36 @@ def test_the_servers_ports_agree():
     assert items["Service"]["spec"]["selector"] == spec["template"]["metadata"]["labels"]
 
 
-@pytest.mark.parametrize("components", [[], *([name] for name in COMPONENTS), COMPONENTS], ids=str)
+@pytest.mark.parametrize("components", COMPONENTS, ids=str)
 def test_each_ray_pod_has_an_agent_in_a_container_of_its_own(components, tmp_path):
     pods = ray_pods(tmp_path, *components)
     for pod in pods:
         ray, agent = pod["containers"]
         flags = check_container(agent, [volume["name"] for volume in pod["volumes"]])
         assert flags["address"] == "rankwatch:7465"
-        # Kubernetes refuses a pod that has both.
-        assert pod.get("shareProcessNamespace", False) != pod.get("hostPID", False)
+        assert pod["shareProcessNamespace"]
         assert agent["resources"]["requests"]["memory"] == agent["resources"]["limits"]["memory"]
         assert {"name": "ray-tmp", "mountPath": "/tmp/ray"} in ray["volumeMounts"]
-        assert ("add" in agent["securityContext"]["capabilities"]) == ("root" in components)
+        check_privilege(pod, agent, components)
     worker = json.dumps(pods[1])
     assert ("NVIDIA_VISIBLE_DEVICES" in worker) == ("gpus" in components)
-    assert ("hostPID" in worker) == ("host-pids" in components)
+
+
+@pytest.mark.parametrize("components", COMPONENTS, ids=str)
+def test_or_each_host_has_one_for_all_its_pods(components, tmp_path):
+    spec = build_with(tmp_path / "agents", "agents", components)["DaemonSet"]["spec"]
+    pod = spec["template"]["spec"]
+    (agent,) = pod["containers"]
+    flags = check_container(agent, [volume["name"] for volume in pod["volumes"]])
+    assert (flags["address"], pod["hostPID"]) == ("rankwatch:7465", True)
+    assert spec["selector"]["matchLabels"] == spec["template"]["metadata"]["labels"]
+    assert ("NVIDIA_VISIBLE_DEVICES" in json.dumps(agent)) == ("gpus" in components)
+    assert "hostPath" not in json.dumps(pod)
+    check_privilege(pod, agent, components)
+    for ray_pod in ray_pods(tmp_path, *components, "no-sidecars"):
+        (ray,) = ray_pod["containers"]
+        assert [m["name"] for m in ray["volumeMounts"]] == [v["name"] for v in ray_pod["volumes"]]
+        assert ray_pod["securityContext"] == pod["securityContext"]
 
 
 def test_compose(tmp_path):

@@ -34,10 +34,12 @@ def raylet(stage):
 
 
 def contained_raylet(stage, user):
-    """It has no capability, and a private session folder in mounts of its own."""
+    """It has no capability, pids of its own, and a private session folder in mounts of its own."""
     folder = stage.folder / f"session_{user}"
     folder.mkdir()
-    puppet = stage.raylet(folder)
+    runtime = stage.root.fork()
+    runtime.run("assert ctypes.CDLL(None).unshare(0x20000000) == 0")  # CLONE_NEWPID
+    puppet = stage.raylet(folder, parent=runtime)
     puppet.run(
         f"""libc = ctypes.CDLL(None)
 assert libc.unshare(0x20000) == 0  # CLONE_NEWNS
@@ -87,5 +89,5 @@ def test_the_root_component_has_the_same_but_the_kernels_log():
     component = yaml.safe_load(
         (DEPLOY / "kubernetes/components/root/kustomization.yaml").read_text()
     )
-    for step in yaml.safe_load(component["patches"][0]["patch"]):
+    for step in (step for each in component["patches"] for step in yaml.safe_load(each["patch"])):
         assert set(step["value"]["capabilities"]["add"]) == UNIT - {"SYSLOG"}

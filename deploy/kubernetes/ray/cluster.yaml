@@ -11,6 +11,7 @@ spec:
       spec:
         shareProcessNamespace: true
         securityContext: &same-user
+          runAsNonRoot: true
           runAsUser: 1000
           runAsGroup: 100
           fsGroup: 100

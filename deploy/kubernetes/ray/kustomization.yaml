@@ -5,7 +5,7 @@ resources: [cluster.yaml]
 components: []
 #  - ../components/gpus
 #  - ../components/root
-#  - ../components/host-pids
+#  - ../components/no-sidecars
 configMapGenerator:
   # Without this file, Ray's dashboard asks cloud metadata addresses where it runs.
   - name: ray-bootstrap

@@ -1,4 +1,4 @@
-# A GPU for each worker pod, and NVML for its agent, which reserves none.
+# A GPU for each worker pod, and NVML for the agents, which reserve none.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -12,4 +12,12 @@ patches:
         value: {name: NVIDIA_VISIBLE_DEVICES, value: all}
       - op: add
         path: /spec/workerGroupSpecs/0/template/spec/containers/1/env/-
+        value: {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+  - target: {kind: DaemonSet}
+    patch: |-
+      - op: add
+        path: /spec/template/spec/containers/0/env/-
+        value: {name: NVIDIA_VISIBLE_DEVICES, value: all}
+      - op: add
+        path: /spec/template/spec/containers/0/env/-
         value: {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
