@@ -5,6 +5,7 @@ import pytest
 from tests.agent.conftest import stage
 from tests.outside.replay import Session
 from tests.server.harness import TunedServer
+from tests.support.jobs_api import JobsApi
 from tests.support.scripted_agent import ScriptedAgent
 
 __all__ = ["stage"]
@@ -12,7 +13,7 @@ __all__ = ["stage"]
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
-    with TunedServer(tmp_path_factory.mktemp("home")) as running:
+    with JobsApi() as ray, TunedServer(tmp_path_factory.mktemp("home"), ray.address) as running:
         yield running
 
 

@@ -160,6 +160,20 @@ def test_a_hooked_run_whose_journals_are_gone_is_not_shown_again(session, link, 
     assert (run.state, run.outside) == (RunState.SUCCEEDED, None)
 
 
+def test_a_launched_run_whose_hook_is_heard_late_goes_to_its_job(server, session, link, client):
+    lines, job = recording("cut_short"), server.api.launch()
+    run_id = lines[place_of(lines, "run_id=")]["message"][-32:]
+    session.write(lines)
+    *before, last = read(session)
+    link.send(*before)
+    assert client.get_run(run_id).outside
+    ScriptedRun([link], run_id=run_id, job_id=job.id).start().succeed()
+    link.send(last)
+    (run,) = client.list_runs(job_id=job.id)
+    assert (run.id, run.state, run.outside) == (run_id, RunState.SUCCEEDED, None)
+    assert len(client.list_runs(session_id=session.path.name)) == 1
+
+
 def test_a_restarted_agent_does_not_read_an_ended_run_again(session):
     session.write(recording("success"))
     assert read(session)

@@ -23,7 +23,9 @@ class Play:
     def __init__(self, stage, session, link, lines, as_logged):
         self.session, self.link = session, link
         self.name, self.sent = lines[0]["run_name"], []
-        self.raylet = stage.raylet(session.path, "--node_ip_address=127.0.0.1")
+        self.raylet = stage.raylet(
+            session.path, "--node_ip_address=127.0.0.1", f"--node_id={lines[0]['node_id']}"
+        )
         firsts = {line["process"]: line for line in reversed(lines)}
         cast = {pid: self.raylet.fork(TITLES[line["component"]]) for pid, line in firsts.items()}
         self.by_rank = {line.get("world_rank"): cast[pid] for pid, line in firsts.items()}
@@ -159,6 +161,14 @@ async def test_a_log_cannot_claim_a_process_that_does_not_hold_it(play, session)
     assert len(exits) == 3
     assert all("before the agent could watch it" in e.exit.unknown_reason for e in exits)
     assert not any(event.scene.HasField("memory") for event in exits)
+
+
+@in_a_loop
+async def test_another_nodes_logs_in_a_shared_folder_are_left_to_its_agent(stage, session):
+    stage.raylet(session.path)
+    session.write(recording("success"))
+    with session.watched() as look:
+        assert look() == []
 
 
 @in_a_loop

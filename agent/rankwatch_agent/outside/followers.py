@@ -45,22 +45,29 @@ class Follower:
         )
         self.written_seconds = 0.0
         """When its log had last been written, as it was found."""
-        self.is_hooked = False
+        self.is_dropped = False
+        """It has a hook, or is another agent's."""
         self.is_announced = False
         """It is sure to have no hook, and the server has been told of it."""
 
     def read(self) -> list[pb.JournalEntry]:
-        entries = []
+        entries: list[pb.JournalEntry] = []
         for line in self.log.read(self.wanted):
-            found = self._take(line)
-            if self.is_hooked:
+            self.is_dropped = self._is_elsewhere(line)
+            found = () if self.is_dropped else self._take(line)
+            if self.is_dropped:
                 return []
             if line.end > self.sent:
                 entries += found
         return entries
 
     def conclude(self) -> list[pb.JournalEntry]:
-        return []
+        raise NotImplementedError
+
+    def _is_elsewhere(self, line: Line) -> bool:
+        """Nodes may share a session folder, and a process that is not here may well be alive."""
+        ours, own = self.session.ray_node_ids - {""}, line.name("node_id")
+        return bool(self.process is None and ours and own and own not in ours)
 
     def _take(self, line: Line) -> Iterable[pb.JournalEntry]:
         raise NotImplementedError
@@ -81,6 +88,9 @@ class WorkerFollower(Follower):
             logs=self.identity.logs(self.session),
         )
         return _entry(line, worker_started=worker)
+
+    def conclude(self) -> list[pb.JournalEntry]:
+        return [] if self.is_announced else [self.announce(Line({}, 0))]
 
     def _take(self, line: Line) -> Iterable[pb.JournalEntry]:
         entries = [self.announce(line)]
@@ -123,11 +133,11 @@ class ControllerFollower(Follower):
         # A hook opens its journal before the controller asks for workers, so by now it is there.
         names = Names(self.session)
         try:
-            self.is_hooked = names.has_journal(self.identity.pid, self._first.nanoseconds)
-            driver_pid = None if self.is_hooked else names.driver_pid(self.identity.ray_job_id)
+            self.is_dropped = names.has_journal(self.identity.pid, self._first.nanoseconds)
+            driver_pid = None if self.is_dropped else names.driver_pid(self.identity.ray_job_id)
         except OSError:
-            self.is_hooked = True  # Better to miss a run than to show it twice.
-        if self.is_hooked:
+            self.is_dropped = True  # Better to miss a run than to show it twice.
+        if self.is_dropped:
             return []
         self.is_announced = True
         actor_id = self._first.name("actor_id")

@@ -55,10 +55,10 @@ class Reporter:
                 self._add(follower, AgentEvent(notice=named.notice, scene=scene))
 
     def end(self, follower: Follower, ended: ProcessExit) -> None:
+        self.entries(follower, follower.conclude())
         # It may have been read before the follower was found.
         if named := next((n for n in self._notices if _is_about(n, follower)), None):
             self._add(follower, AgentEvent(notice=named.notice))
-        self.entries(follower, follower.conclude())
         self.exit(follower, follower.process, ended)
         if follower.process is not None:
             self._awaited[follower] = time.monotonic() + AWAITED_SECONDS

@@ -77,7 +77,7 @@ class SessionRuns:
             return
         for follower in list(self._followers):
             self._read(follower)
-            if not (follower.process or follower.is_hooked or follower.log.has_more):
+            if not (follower.process or follower.is_dropped or follower.log.has_more):
                 gone = ProcessExit(pid=follower.identity.pid, role=follower.role)
                 gone.unknown_reason = FOUND_GONE
                 gone.exit_time.CopyFrom(now())
@@ -89,9 +89,9 @@ class SessionRuns:
             if follower.process is process:
                 for _ in range(LAST_TURNS):
                     self._read(follower)
-                    if not follower.log.has_more or follower.is_hooked:
+                    if not follower.log.has_more or follower.is_dropped:
                         break
-                if not follower.is_hooked:
+                if not follower.is_dropped:
                     self._finish(follower, ended)
             elif process.owner and follower.process is process.owner and _is_abnormal(ended):
                 self._reporter.exit(follower, process, ended)
@@ -120,7 +120,8 @@ class SessionRuns:
         for raylet in self._table.raylets():
             if process and raylet.node_id == process.ray_node_id:
                 worker.subject.unhooked.node_ip = raylet.ip
-        self._reporter.entries(worker, [worker.announce(Line({}, 0))])
+        if process is not None:
+            self._reporter.entries(worker, [worker.announce(Line({}, 0))])
         worker.written_seconds = found.st_mtime
         self._followers.append(worker)
         return True
@@ -131,7 +132,7 @@ class SessionRuns:
 
     def _read(self, follower: Follower) -> None:
         self._reporter.entries(follower, follower.read())
-        if follower.is_hooked:
+        if follower.is_dropped:
             self._followers.remove(follower)
             self._note(follower.identity, Position(finished=True))
         elif follower.is_announced and follower.log.offset > follower.sent:

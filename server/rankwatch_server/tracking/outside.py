@@ -4,7 +4,7 @@ import signal
 
 from rankwatch_protos.v1.journal_pb2 import OUTCOME_ABORTED, OUTCOME_UNKNOWN, AttemptRequested
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_GCS
-from rankwatch_protos.v1.records_pb2 import RunRecord, WorkerRecord
+from rankwatch_protos.v1.records_pb2 import AttemptRecord, RunRecord, WorkerRecord
 from rankwatch_protos.v1.run_pb2 import Outside
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 
@@ -60,17 +60,18 @@ def weigh_end(tracked: TrackedRun) -> None:
     if run.job_id or not (run.HasField("outside") or run.HasField("driver")):
         return
     ended, outcome = run.controller.exit, record.ending.outcome
-    attempts = [tracked.latest.record] if tracked.latest else []
+    both: list[RunRecord | AttemptRecord] = [record]
+    both += [tracked.latest.record] if tracked.latest else []
     is_named = record.traces.HasField("notice")
     was_killed = is_named or ended.HasField("signal") or ended.exit_code > 1 or _lost_ray(record)
     was_watched = ended.HasField("last_rss_bytes")
     if not outcome and was_watched and not was_killed:
-        for each in (record, *attempts):
+        for each in both:
             each.ending.outcome = each.ending.outcome or OUTCOME_ABORTED
     elif (outcome == OUTCOME_UNKNOWN and is_named) or (
         outcome == OUTCOME_ABORTED and was_killed and not _has_hooks_word(tracked)
     ):
-        for each in (record, *attempts):
+        for each in both:
             if each.ending.outcome == outcome:
                 each.ClearField("ending")
 

@@ -38,6 +38,8 @@ class Rosters:
         """The events to apply now, with their nodes. Each must be applied before the next."""
         subject = event.subject
         if not subject.HasField("unhooked"):
+            if subject.job_id and subject.run_id in self._held:
+                _give_up(self._held[subject.run_id])
             yield node_id, event
         elif subject.role != PROCESS_ROLE_WORKER:
             if not self._is_launched(subject.run_id):
@@ -89,6 +91,13 @@ class Rosters:
                     left.append(event)
             if len(left) < len(waiting):
                 self._nodes.set_unplaced(node_id, left)
+
+
+def _give_up(family: Family) -> None:
+    """A hook that could not write at first has been heard, so the run is its job's to keep."""
+    if any(tracked.record.run.HasField("outside") for tracked in family.runs.values()):
+        family.runs.clear()
+        family.failures.clear()
 
 
 def _place(tracked: TrackedRun, event: AgentEvent) -> bool:
