@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections import defaultdict
 from typing import NamedTuple
 
 from rankwatch_agent import procfs
@@ -43,16 +44,25 @@ class Census:
     def __init__(self) -> None:
         self._own = procfs.pid_namespace()
         self._pids: dict[Inner, int] = {}
+        self._unread: dict[int, list[int]] = {}
+        """By namespace, since most containers of a host are not Ray's."""
         self._taken_at = -math.inf
 
     def take(self) -> None:
         self._taken_at = time.clock_gettime(time.CLOCK_BOOTTIME)
-        below = (pid for pid in procfs.list_pids() if _namespace_of(pid) not in (0, self._own))
-        self._pids = {inner: pid for pid in below if (inner := locate(pid))}
+        self._pids, self._unread = {}, defaultdict(list)
+        for pid in procfs.list_pids():
+            self._unread[_namespace_of(pid)].append(pid)
 
     def get(self, inner: Inner) -> int | None:
         """Our pid for it when the census was taken."""
-        return inner.pid if inner.namespace == self._own else self._pids.get(inner)
+        if inner.namespace == self._own:
+            return inner.pid
+        members = self._unread.pop(inner.namespace, []) if inner.namespace else []
+        self._pids.update(
+            (found, pid) for pid in members if (found := locate(pid)) and found.namespace
+        )
+        return self._pids.get(inner)
 
     def find(self, inner: Inner, start_ticks: int) -> int | None:
         """Our pid for it, if it runs."""
