@@ -12,6 +12,7 @@ from rankwatch_protos.v1.run_pb2 import (
     NonFiniteMetric,
     Worker,
 )
+from rankwatch_server.diagnosis.absences import explain_silence
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.stalls import find_stall
 
@@ -25,7 +26,8 @@ KINDS = (
 
 def find(case: Case) -> list[pb.Finding]:
     """For the latest attempt."""
-    return [*_non_finite(case), *_no_metrics(case), *_unwatched(case), *find_stall(case)]
+    found = [*_non_finite(case), *_no_metrics(case), *_unwatched(case), *find_stall(case)]
+    return explain_silence(case, found)
 
 
 def _non_finite(case: Case) -> Iterator[pb.Finding]:
@@ -59,7 +61,7 @@ def _no_metrics(case: Case) -> Iterator[pb.Finding]:
     run = case.run.run
     # The ranks' own count outlasts reports that a full disk kept out of the journal.
     reported = run.HasField("latest_report") or any(w.progress.report_count for w in case.workers)
-    if run.state == RUN_STATE_SUCCEEDED and not reported:
+    if run.state == RUN_STATE_SUCCEEDED and not (reported or run.HasField("outside")):
         yield pb.Finding(
             kind=pb.FINDING_KIND_NO_METRICS_REPORTED,
             summary="the run succeeded but never called ray.train.report, so it has no metrics. "
