@@ -25,6 +25,7 @@ from rankwatch_server.tracking.family import Family, TrackedRun, load_job, load_
 from rankwatch_server.tracking.gpus import GpuWatch
 from rankwatch_server.tracking.nodes import Nodes
 from rankwatch_server.tracking.pace import PaceWatch
+from rankwatch_server.tracking.rosters import Rosters
 from rankwatch_server.tracking.saver import Saver
 from rankwatch_server.tracking.sessions import Sessions
 from rankwatch_server.tracking.stalls import StallWatch
@@ -63,6 +64,9 @@ class Tracker:
         self.pace = PaceWatch()
         self._jobs: dict[str, Family] = {}
         self._lone_runs: dict[str, Family] = {}
+        self._rosters = Rosters(
+            db.direct, self.nodes, self._lone_runs, lambda run_id: self._family_of("", run_id)
+        )
         self._finders: dict[Family, ChangeFinder] = {}
         self._touched: dict[Family, None] = {}
         self._statements: list[Statement] = []
@@ -145,6 +149,10 @@ class Tracker:
             self.sessions.seen_on(event.session_id, node_id)
         if event.HasField("gpu"):
             self.gpus.take_event(self.nodes.by_id[node_id], event.gpu, time.monotonic())
+        for its_node, routed in self._rosters.route(node_id, event):
+            self._apply(its_node, routed)
+
+    def _apply(self, node_id: str, event: AgentEvent) -> None:
         families = self._families_for(event)
         ingest.hide_secrets(families, event)
         for family in families:
