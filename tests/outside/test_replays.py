@@ -104,6 +104,18 @@ def test_a_line_that_is_too_long_may_have_been_the_failure(replay, monkeypatch):
     assert replay(lines, turns=20).run.state is RunState.LOST
 
 
+def test_a_callback_that_raises_after_the_last_step_fails_the_run(replay):
+    lines = recording("success")
+    error = {
+        "levelname": "ERROR",
+        "message": "Exception raised in callback hook 'before_controller_shutdown' from callback",
+        "exc_text": 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nKeyError: 3',
+    }
+    diagnosis = replay([*lines, lines[place_of(lines, "shutdown successful")] | error])
+    assert diagnosis.run.state is RunState.FAILED
+    assert [f.summary for f in diagnosis.failures] == ["the controller raised KeyError: 3"]
+
+
 def test_waiting_for_resources_is_one_attempt(replay):
     lines = recording("success")
     at = place_of(lines, "Attempting")

@@ -27,6 +27,11 @@ PLACE = re.compile(
 DECISION = re.compile(r"\[FailurePolicy\] (?:Decision: )?(?:FailureDecision\.)?(RETRY|RAISE)")
 SNIPPET = re.compile(r"^\[Rank ([\d,]+) Error Snippet\]:\n", re.MULTILINE)
 SHUT_DOWN = "Worker group shutdown successful."
+# These fail a run whose workers have all returned.
+SHUTDOWN_FAILED = (
+    "Error shutting down worker group.",
+    "Exception raised in callback hook 'before_controller_shutdown'",
+)
 RESIZING = "Detected changes in the cluster resources. Deciding to resize"
 UNHEALTHY = ("Restarting the worker group to diagnose", "Evicting nodes ")
 REPLACING = "Replacing failing replica groups"
@@ -42,7 +47,8 @@ class ControllerStory:
         self.attempt = 0
         self._request = pb.AttemptRequested()
         self._ranks: set[int] = set()
-        self._attempt_open = self._ended = False
+        self._attempt_open = False
+        self._ending = pb.OUTCOME_UNSPECIFIED
         self._logs_success = False
         self._in_doubt = False
         """The log may hide a failure."""
@@ -53,7 +59,7 @@ class ControllerStory:
     def conclude(self, nanoseconds: int, *, watched: bool) -> list[pb.JournalEntry]:
         """For the controller's end. With no entry, it is sure that the run was cut short."""
         if (
-            self._ended
+            self._ending
             or not self.attempt
             or (watched and self._logs_success and not self._in_doubt)
         ):
@@ -80,6 +86,9 @@ class ControllerStory:
             yield from self._failed(text.partition("Error: ")[2], is_final=match[1] == "RAISE")
         elif text.startswith(UNHEALTHY):
             yield from self._failed(text, is_final=False)
+        elif text.startswith(SHUTDOWN_FAILED) and self._ending != pb.OUTCOME_FAILED:
+            error = parse_traceback(line.text("exc_text") or text)
+            yield from self._end(pb.Ending(outcome=pb.OUTCOME_FAILED, exception=error), True)
         elif text.startswith(RESIZING):
             yield from self._end(pb.Ending(outcome=pb.OUTCOME_RESIZED), False)
         elif text == SHUT_DOWN and self._attempt_open and self._ranks and not self._in_doubt:
@@ -92,7 +101,7 @@ class ControllerStory:
         if self._ranks or not self._attempt_open:
             self.attempt += 1
         self._attempt_open, self._ranks = True, set()
-        self._ended = self._in_doubt = False
+        self._ending, self._in_doubt = pb.OUTCOME_UNSPECIFIED, False
         custom = {name: float(amount) for name, amount in AMOUNT.findall(resources)}
         each = Resources(
             cpus=custom.pop("CPU", 0),
@@ -130,7 +139,7 @@ class ControllerStory:
 
     def _end(self, ending: pb.Ending, of_run_too: bool) -> Iterator[pb.JournalEntry]:
         if of_run_too:
-            self._ended = True
+            self._ending = ending.outcome
             yield pb.JournalEntry(run_ended=ending)
         if self._attempt_open:
             self._attempt_open = False

@@ -86,7 +86,7 @@ def _lone_driver(run: Run, pinned: StreamLogRequest) -> Source:
     files = " and ".join(_paths(driver))
     where = f"{files} on {driver.hostname}" if files else "wherever its script was started"
     raise FailedPrecondition(
-        f"this server did not launch run {run.id}, and knows no log of Ray's for its driver: "
+        f"run {run.id} has no job, and no log of Ray's is known for its driver: "
         f"its output goes to {where}. Ask for a rank's log or the controller's"
     )
 
