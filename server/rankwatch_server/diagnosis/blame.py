@@ -101,7 +101,12 @@ def _judge_death(case: Case, who: str, record: WorkerRecord) -> pb.Failure:
     worker, traces = record.worker, record.traces
     ended = worker.exit
     if record.released or not worker.HasField("exit"):
-        ended = ProcessExit(pid=worker.pid, role=PROCESS_ROLE_WORKER, node_id=worker.node_id)
+        ended = ProcessExit(
+            pid=worker.pid,
+            role=PROCESS_ROLE_WORKER,
+            node_id=worker.node_id,
+            host_pid=worker.host_pid or None,
+        )
     failure = judge_death(who, End(ended, traces.at_end, traces.notice, record.ray_error))
     if failure.cause == pb.CAUSE_UNKNOWN and not has_died(record):
         failure = _lost_to_ray(case, who, record)

@@ -148,7 +148,9 @@ def _came_after(death: Death, process: ControlProcess) -> bool:
 def _end(process: ControlProcess, role: ProcessRole.ValueType, traces: Traces) -> End | None:
     if process.HasField("exit"):
         return End(process.exit, traces.at_end, traces.notice)
-    coming = ProcessExit(pid=process.pid, role=role, node_id=process.node_id)
+    coming = ProcessExit(
+        pid=process.pid, role=role, node_id=process.node_id, host_pid=process.host_pid or None
+    )
     return End(coming, traces.at_end, traces.notice) if traces.notice.memory_kill else None
 
 

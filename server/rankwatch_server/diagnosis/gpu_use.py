@@ -72,12 +72,13 @@ def _misassigned(workers: Sequence[Worker], gpus: GpuMap) -> Iterator[pb.Finding
         ranks=sorted({worker.world_rank for crowd in crowded.values() for worker in crowd}),
         summary=f"{_who(crowd)} compute on {first.name} of {gpus.node.hostname}, which they did "
         "not ask to share" + f" (and so on {more} more)" * bool(more),
-        advice=[OWN_DEVICE] if crowd[0].gpu_ids else [REQUEST, OWN_DEVICE],
+        advice=[OWN_DEVICE] if _has_a_gpu(crowd[0]) else [REQUEST, OWN_DEVICE],
     )
     for worker in crowd[: 2 * SHOWN]:
         size, given = gpus.held(worker)[first], ", ".join(worker.gpu_ids)
         held = "is on it" if size is None else f"holds {format_bytes(size)} of it"
-        text = f"{_who([worker])} {held}; Ray gave it " + (f"GPU {given}" if given else "no GPU")
+        unnamed = "a GPU that is not known" if worker.requested.gpus else "no GPU"
+        text = f"{_who([worker])} {held}; Ray gave it " + (f"GPU {given}" if given else unnamed)
         finding.evidence.add(source=pb.EVIDENCE_SOURCE_GPU, text=text)
     yield finding
 
@@ -124,7 +125,7 @@ def _foreign(run: RunView, workers: Sequence[Worker], gpus: GpuMap) -> Iterator[
 def _unused(
     run: RunView, workers: Sequence[Worker], gpus: GpuMap, idle: Collection[str]
 ) -> list[pb.Finding]:
-    if any(worker.gpu_ids for worker in workers):
+    if any(map(_has_a_gpu, workers)):
         found = list(_granted_and_idle(workers, gpus, idle)) or unregistered(gpus.node)
     elif any(gpus.held(worker) for worker in workers):
         found = []
@@ -188,3 +189,8 @@ def _not_requested(run: RunView, workers: Sequence[Worker], gpus: GpuMap) -> Ite
 
 def _who(workers: Iterable[Worker]) -> str:
     return name_ranks(worker.world_rank for worker in workers)
+
+
+def _has_a_gpu(worker: Worker) -> bool:
+    """With no hook, only its request is known."""
+    return bool(worker.gpu_ids or worker.requested.gpus)

@@ -30,7 +30,11 @@ NOT_HEX = re.compile(r"[^0-9a-fA-F]")
 def add_gpu_memory(failure: pb.Failure, case: Case, who: str, scene: Scene) -> None:
     """Makes it GPU_MISASSIGNED if another rank filled a GPU that was not theirs to share."""
     workers = _workers_on(case, failure.node_id)
-    worker = next((w for w in workers if w.pid == failure.pid), Worker(pid=failure.pid))
+    host_pid = next(
+        (host for host, own in scene.container_pids.items() if own == failure.pid), None
+    )
+    named = Worker(pid=failure.pid, host_pid=host_pid)
+    worker = next((w for w in workers if node_pid(w) == node_pid(named)), named)
     gpus = map_scene(scene, workers, worker)
     held, computing = gpus.held(worker), gpus.computing(worker)
     devices = computing or [d for d in gpus.granted(worker) if d in held or not held] or list(held)
@@ -118,6 +122,7 @@ def _add_grants(failure: pb.Failure, workers: Sequence[Worker]) -> None:
     grants = [
         f"rank {w.world_rank} " + (f"GPU {', '.join(w.gpu_ids)}" if w.gpu_ids else "no GPU")
         for w in sorted(workers, key=lambda w: w.world_rank)[: 2 * HOLDERS_SHOWN]
+        if w.gpu_ids or not w.requested.gpus
     ]
     if grants:
         failure.evidence.add(source=pb.EVIDENCE_SOURCE_RAY, text=f"Ray gave {'; '.join(grants)}")
