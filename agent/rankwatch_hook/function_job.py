@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rankwatch_hook.journal import Json
+from rankwatch_hook.versions import ray_version
 
 
 def import_root(path: str) -> str:
@@ -22,6 +23,7 @@ def run_function(path: str, spec: Json) -> None:
     from ray.train import FailureConfig, RunConfig, ScalingConfig
     from ray.train.torch import TorchConfig, TorchTrainer
 
+    _check_features(ScalingConfig, spec)
     workers = spec["workers"]
     # Left out unless they are set, since older Rays lack label selectors.
     narrowing = {key: spec[key] for key in ("accelerator_type", "label_selector") if spec[key]}
@@ -42,6 +44,20 @@ def run_function(path: str, spec: Json) -> None:
             failure_config=FailureConfig(max_failures=spec["max_failures"]),
         ),
     ).fit()
+
+
+def _check_features(scaling_class: type, spec: Json) -> None:
+    """An older Ray takes a range of workers, and then fails with an error that hides why."""
+    if isinstance(spec["workers"], list) and not hasattr(scaling_class, "elasticity_enabled"):
+        lacking, remedy = "elastic runs", "give one number of workers"
+    elif spec["label_selector"] and not hasattr(scaling_class, "label_selector"):
+        lacking, remedy = "label_selector", "leave the labels out"
+    else:
+        return
+    raise ImportError(
+        f"this job's Ray Train (Ray {ray_version()}) has no {lacking}: "
+        f"{remedy}, or use Ray Train V2 of a newer Ray"
+    )
 
 
 def _load(path: str, name: str) -> Callable[..., Any]:
