@@ -43,6 +43,7 @@ class Host:
             [program("unshare"), *flags, "sh", "-c", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            start_new_session=True,
         )
         if not self._holder.stdout.readline():
             self._holder.communicate()

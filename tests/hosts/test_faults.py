@@ -89,9 +89,15 @@ def test_a_short_partition_is_named_and_then_withdrawn(rig, job):
     assert_blames(failure, job, rig.cat, Cause.NODE_LOST)
     assert (failure.confidence, states["cat"]) == (Confidence.MEDIUM, WorkerState.LOST)
     job.start_stopwatch()
-    job.timed("withdrawn after the partition healed", lambda: not job.verdict())
-    job.wait_for_steps()
-    assert rig.client.get_run(job.id).attempt_count == job.attempt
+    job.timed("withdrawn after the partition healed", lambda: not job.verdict("is down"))
+    # A report shows that the controller reaches every rank. Its connection may have broken.
+    reports, wish = len(rig.client.list_reports(job.id)), job.gate.with_suffix(".report")
+    wish.touch()
+    job.timed("it goes on", lambda: job.is_retried() or rig.client.list_reports(job.id)[reports:])
+    wish.unlink()
+    if job.is_retried():
+        assert_blames(job.verdict("it stayed up"), job, rig.cat, Cause.NODE_LOST)
+    assert job.causes_so_far() == {Cause.NODE_LOST}
 
 
 def test_a_long_partition_is_told_from_a_crash_once_it_heals(rig, job):
@@ -99,7 +105,7 @@ def test_a_long_partition_is_told_from_a_crash_once_it_heals(rig, job):
     try:
         job.timed("NODE_LOST, while its peers only wait", lambda: job.verdict("last sample"))
         failure = job.timed("Ray confirms it", lambda: job.verdict("Ray marked it dead"))
-        job.timed("Ray retries", lambda: rig.client.get_run(job.id).attempt_count > job.attempt)
+        job.timed("Ray retries", job.is_retried)
         job.show("given_up")
     finally:
         rig.network.reconnect(rig.bee)
@@ -161,6 +167,8 @@ def test_a_drained_host(rig, job):
     for raylet in rig.bee.processes("raylet/raylet"):
         raylet.terminate()
     job.timed("PREEMPTED", lambda: job.verdict("bee was drained"))
-    job.timed("Ray retries", lambda: rig.client.get_run(job.id).attempt_count > job.attempt)
+    job.timed("Ray retries", job.is_retried)
     job.show("drained")
     assert_blames(job.verdict(), job, rig.bee, Cause.PREEMPTED)
+    causes = [failure.cause for failure in rig.client.list_failures(job.id)]
+    assert causes.count(Cause.PREEMPTED) == 1

@@ -68,7 +68,7 @@ def test_stale_within_5_s_and_lost_within_20_while_peers_only_wait(world, cat, p
     assert world.tracked.latest.workers[2].worker.state == run_pb2.WORKER_STATE_LOST
 
 
-def test_a_partition_that_heals_in_time_leaves_no_trace(world, cat):
+def test_a_partition_that_heals_in_time_explains_no_later_death(world, cat):
     cat.fall_silent()
     world.block()
     assert is_lost(world.wait(25), 2)
@@ -76,9 +76,28 @@ def test_a_partition_that_heals_in_time_leaves_no_trace(world, cat):
     assert world.wait(0.25) is None
     world.unblock()
     world.wait(3)
-    assert not world.tracked.latest.record.absences
     world.script.fail_attempt(2, signal.SIGKILL)
     assert world.wait(1).cause == pb.CAUSE_KILLED
+
+
+def test_a_connection_can_break_after_the_partition_has_healed(world, cat):
+    cat.fall_silent()
+    world.block()
+    world.wait(25)
+    cat.connect()
+    world.unblock()
+    assert world.wait(10) is None
+    world.end_attempt(2)
+    assert "cat was cut off" in world.wait(1).summary
+
+
+@pytest.mark.parametrize(("delay", "is_named"), [(0, True), (10, True), (30, False)])
+def test_long_usual_pauses_excuse_only_a_wait_that_begins_later(world, cat, delay, is_named):
+    world.rhythm_seconds = 120
+    cat.fall_silent()
+    world.wait(delay)
+    world.block()
+    assert (world.wait(20 - delay if is_named else 50) is not None) == is_named
 
 
 @pytest.mark.parametrize("how", ["die", "fall_silent"])
@@ -197,13 +216,20 @@ def test_a_drain(world, cat, notice, end, cause):
     assert (failure.cause, failure.culprit_ranks) == (cause, [2])
 
 
-def test_what_befalls_a_node_later_changes_no_old_verdict(world, cat):
-    world.script.fail_attempt(2, signal.SIGKILL)
+@pytest.mark.parametrize("end", ["DRAINED", "STOPPED", "UNANSWERING"])
+@pytest.mark.parametrize("was_hidden", [False, True])
+def test_what_befalls_a_node_later_changes_no_old_verdict(world, cat, end, was_hidden):
+    if was_hidden:
+        cat.fall_silent()
+        world.wait(6)
+    cat.send(exited(world.script.workers[2], signal.SIGKILL))
+    world.end_attempt(2, REAPED)
+    world.wait(5)
+    cat.connect()
     world.wait(10)
     cat.die()
-    world.ray_says("DRAINED", cat)
-    world.wait(30)
-    assert world.causes == {pb.CAUSE_KILLED}
+    world.ray_says(end, cat)
+    assert world.wait(30).cause == pb.CAUSE_KILLED
 
 
 @pytest.mark.parametrize(("gcs_answers", "host"), [(False, "head"), (True, "cat")])

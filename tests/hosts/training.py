@@ -53,7 +53,7 @@ class Training:
     def timed(self, what, condition):
         """Waits, and prints how long after the fault it came true."""
         value = wait_for(condition, SECONDS, what)
-        print(f"{time.monotonic() - self._began:5.1f} s  {what}")
+        print(f"\n{time.monotonic() - self._began:5.1f} s  {what}")
         return value
 
     def verdict(self, *words):
@@ -63,6 +63,9 @@ class Training:
             if failure.attempt == self.attempt and all(word in text for word in words):
                 return failure
         return None
+
+    def is_retried(self):
+        return self.client.get_run(self.id).attempt_count > self.attempt
 
     def causes_so_far(self):
         """Of every verdict that the server has had on that attempt, however briefly."""
@@ -78,7 +81,8 @@ class Training:
 
     def show(self, name):
         recordings.keep(name, self)
-        print(why := self.rig.cli("why", self.id))
+        which = ["--attempt", self.attempt] if self.verdict() else []
+        print(why := self.rig.cli("why", self.id, *which))
         return why
 
     def finish(self):

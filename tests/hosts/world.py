@@ -80,7 +80,7 @@ class World:
             self.script.agent_of = lambda rank: self.agents[max(1, rank)]
         self.script.start()
         self.tracked = self.family.runs[self.script.id]
-        self.causes = set()
+        self.causes, self.rhythm_seconds = set(), 0.2
         self._blocked_at, self._stalls, self._ticks = None, StallWatch(), itertools.count()
         self.ray_says("ALIVE", *self.agents)
         self.wait(2)
@@ -134,7 +134,7 @@ class World:
             activity=pulse_pb2.ACTIVITY_COLLECTIVE if waits else pulse_pb2.ACTIVITY_COMPUTING,
             still_seconds=still,
             stack_still_seconds=still,
-            rhythm_seconds=0.2,
+            rhythm_seconds=self.rhythm_seconds,
         )
         return Node(
             hostname=self.agents[rank].name,

@@ -12,6 +12,7 @@ from rankwatch_protos.v1 import records_pb2 as pb
 from rankwatch_protos.v1.journal_pb2 import OUTCOME_FAILED, OUTCOME_UNSPECIFIED
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, Node
 from rankwatch_protos.v1.process_pb2 import ControlProcess
+from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_protos.v1.stall_pb2 import STALL_KIND_UNSEEN
 from rankwatch_server.diagnosis.absences.proof import (
     HEALTH_CHECK_SECONDS,
@@ -20,6 +21,7 @@ from rankwatch_server.diagnosis.absences.proof import (
     misses_a_peer,
     seconds_between,
 )
+from rankwatch_server.diagnosis.blame import told_by_raylet
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 from rankwatch_server.tracking.nodes import Nodes
 
@@ -52,7 +54,7 @@ def _note_head(
     ):
         return
     has_deaths = any(each.worker.HasField("exit") for each in workers)
-    own = [pb.WorkerRecord(worker={"node_id": controller.node_id})]
+    own = [pb.WorkerRecord(worker=Worker(node_id=controller.node_id))]
     _note_contact(absence, own, nodes, moment, is_failing=has_deaths)
     if not has_deaths and absence.HasField("return_time"):
         record.ClearField("head_absence")
@@ -92,7 +94,13 @@ def _note(attempt: TrackedAttempt, nodes: Nodes, moment: Timestamp) -> None:
         elif not absence.HasField("doubt_time"):
             absence.doubt_time.CopyFrom(moment)
         is_in_doubt = absence.silent and absence.HasField("doubt_time")
-        if is_quiet or is_in_doubt or absence.drained or is_dead(absence.fate):
+        if (
+            is_quiet
+            or is_in_doubt
+            or _may_yet_tell(absence, moment)
+            or absence.drained
+            or is_dead(absence.fate)
+        ):
             if not absence.HasField("last_sample"):
                 _keep_sample(absence, own, nodes)
             kept.append(absence)
@@ -130,7 +138,10 @@ def _note_fate(
     """What befalls a node after an attempt has ended is nothing to that attempt."""
     if record.HasField("ending"):
         when = fate.end_time if fate.HasField("end_time") else moment
-        may_lag = any(map(_is_unaccounted, own)) or absence.silent
+        is_slow_news = absence.silent and fate.kind in (pb.FATE_KIND_UNANSWERING, pb.FATE_KIND_DEAD)
+        may_lag = (is_slow_news or any(map(_is_unaccounted, own))) and not any(
+            map(told_by_raylet, own)
+        )
         lag = HEALTH_CHECK_SECONDS if may_lag else TOGETHER_SECONDS
         if seconds_between(record.attempt.end_time, when) > lag:
             return
@@ -140,6 +151,12 @@ def _note_fate(
         until = absence.return_time if absence.HasField("return_time") else moment
         silence = seconds_between(absence.last_sample.last_seen_time, until)
         absence.vouched = silence > HEALTH_CHECK_SECONDS
+
+
+def _may_yet_tell(absence: pb.Absence, moment: Timestamp) -> bool:
+    """A connection that a partition broke can fail long after it has healed."""
+    age = seconds_between(absence.last_sample.last_seen_time, moment)
+    return absence.silent and not absence.hung_up and age < HEALTH_CHECK_SECONDS
 
 
 def _is_unaccounted(record: pb.WorkerRecord) -> bool:

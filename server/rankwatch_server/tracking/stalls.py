@@ -8,13 +8,14 @@ from rankwatch_protos.v1.journal_pb2 import OUTCOME_SUCCEEDED
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_STALE, Node
 from rankwatch_protos.v1.records_pb2 import AttemptRecord
 from rankwatch_protos.v1.stall_pb2 import STALL_KIND_UNSEEN, Stall
+from rankwatch_server.diagnosis.absences.proof import seconds_between
 from rankwatch_server.diagnosis.blame import has_died
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.exceptions import timed_out
 from rankwatch_server.diagnosis.stalls import has_failed
 from rankwatch_server.diagnosis.stalls.effort import STUCK, Meter, measure
 from rankwatch_server.diagnosis.stalls.sights import View, has_a_pause, look
-from rankwatch_server.diagnosis.stalls.survey import glimpse_of, survey_stall
+from rankwatch_server.diagnosis.stalls.survey import glimpse_of, survey_parting, survey_stall
 from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 
@@ -28,6 +29,8 @@ SHRINK_SECONDS = 3.0
 # A close look at every rank is taken less often in a large run.
 RANKS_A_SECOND = 4096
 LONGEST_GAP_SECONDS = 3
+# A wait that begins this soon after a node's silence is taken to follow from it.
+PARTING_SECONDS = 15.0
 
 
 @dataclass
@@ -52,7 +55,8 @@ class StallWatch:
         if moment < memory.next_look:
             return False
         timeout = case.job.job.spec.recovery.hang_timeout_seconds
-        if not attempt.record.HasField("stall") and not has_a_pause(case, timeout):
+        silence = _shortest_silence(attempt.record)
+        if not (attempt.record.HasField("stall") or silence or has_a_pause(case, timeout)):
             memory.meters = {}
             _keep_glimpse(attempt, memory, None, moment)
             return False
@@ -63,6 +67,8 @@ class StallWatch:
         memory.meters = measure(view, case.nodes, {} if has_moved else memory.meters)
         is_open = attempt.record.HasField("stall") and not has_moved
         stall = survey_stall(view, memory.meters, timeout, is_open=is_open)
+        if stall is None and silence and (parting := survey_parting(view, memory.meters)):
+            stall = parting if silence - parting.seconds < PARTING_SECONDS else None
         if (stall is None or stall.kind == STALL_KIND_UNSEEN) and _is_hidden(view, case):
             return False
         if (glimpse := stall or glimpse_of(view, memory.meters)) is not None:
@@ -97,6 +103,16 @@ def catch_up_stall(attempt: TrackedAttempt) -> None:
         timed_out(each.worker.exception) or has_died(each) for each in attempt.workers.values()
     ):
         record.stall.CopyFrom(glimpse)
+
+
+def _shortest_silence(record: AttemptRecord) -> float:
+    """Of the nodes that may be down or cut off. 0 for none."""
+    silences = (
+        seconds_between(each.last_sample.last_seen_time, now())
+        for each in record.absences
+        if each.silent and not (each.hung_up or each.vouched or each.HasField("return_time"))
+    )
+    return min(silences, default=0.0)
 
 
 def _is_training(case: Case) -> bool:

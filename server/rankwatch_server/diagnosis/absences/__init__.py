@@ -1,11 +1,17 @@
 """The verdict on an attempt that lost a node, and the notes on one that may yet."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
-from rankwatch_protos.v1.records_pb2 import FATE_KIND_ALIVE, FATE_KIND_DRAINING
+from rankwatch_protos.v1.process_pb2 import ExceptionInfo
+from rankwatch_protos.v1.records_pb2 import (
+    FATE_KIND_ALIVE,
+    FATE_KIND_DRAINING,
+    FATE_KIND_UNANSWERING,
+)
 from rankwatch_server.diagnosis import ranks
 from rankwatch_server.diagnosis.absences import words
 from rankwatch_server.diagnosis.absences.proof import (
@@ -28,13 +34,14 @@ OWN_FAILURES: tuple[Callable[[Case], pb.Failure | None], ...] = (
 # For clocks that differ.
 MARGIN_SECONDS = 10.0
 HOSTS_NAMED = 3
+SOURCE_FILE = re.compile(r"\[\S+\.cc:\d+\] ")
 
 
 def node_lost(case: Case) -> pb.Failure | None:
     lost = confirmed(case)
     if not lost or _another_failed_first(case, lost):
         return None
-    first, *others = sorted(lost, key=lambda each: (not each.absence.drained, each.ranks))
+    first, *others = sorted(lost, key=lambda each: each.absence.doubt_time.seconds)
     failure, absence = words.judge(first), first.absence
     failure.culprit_ranks.extend(sorted(rank for suspect in lost for rank in suspect.ranks))
     failure.node_id, failure.hostname = first.workers[0].worker.node_id, first.hostname
@@ -45,10 +52,12 @@ def node_lost(case: Case) -> pb.Failure | None:
         failure.summary += f" (and {_name_hosts(others)}, with {theirs})"
         if absence.silent and not absence.hung_up:
             failure.advice.append("several went together: look at what they share, such as a rack")
-    failure.evidence.extend(words.agents_word(first))
+    if absence.silent or failure.cause == pb.CAUSE_NODE_LOST:
+        failure.evidence.extend(words.agents_word(first))
     failure.evidence.extend(_peers_word(case, first))
-    failure.evidence.extend(words.rays_word(absence.fate))
-    if absence.agent_survived and raylets_death(case, first):
+    failure.evidence.extend(words.rays_word(absence))
+    was_given_up = absence.fate.kind == FATE_KIND_UNANSWERING
+    if absence.agent_survived and was_given_up and raylets_death(case, first):
         text = "its raylet ended only later, as one does that has lost the cluster"
         failure.evidence.add(source=pb.EVIDENCE_SOURCE_PROCESS_EXIT, text=text)
     return failure
@@ -115,11 +124,16 @@ def _peers_word(case: Case, suspect: Suspect) -> Iterator[pb.Evidence]:
     raised = [w for w in case.workers if misses_a_peer(w) and w.worker.world_rank not in own]
     if raised and not suspect.absence.awaited:
         who = name_ranks(record.worker.world_rank for record in raised)
-        text = f"{who} lost a peer: {one_line(raised[0].worker.exception)}"
+        text = f"{who} lost a peer: {_gist(raised[0].worker.exception)}"
         yield pb.Evidence(source=pb.EVIDENCE_SOURCE_EXCEPTION, text=text)
     if any(w.HasField("ray_error") for w in suspect.workers) and not is_dead(suspect.absence.fate):
         text = f"the controller could no longer reach {name_ranks(own)}"
         yield pb.Evidence(source=pb.EVIDENCE_SOURCE_RAY, text=text)
+
+
+def _gist(error: ExceptionInfo) -> str:
+    """Without gloo's source file and its guess at the cause."""
+    return SOURCE_FILE.sub("", one_line(error)).partition(". This is typically")[0]
 
 
 def _name_hosts(found: Sequence[Suspect]) -> str:

@@ -100,7 +100,8 @@ def _is_borne_out(case: Case, suspect: Suspect, *, has_errors: bool) -> bool:
     delay = seconds_between(absence.last_sample.last_seen_time, absence.doubt_time)
     if not absence.silent or absence.vouched or delay > HEALTH_CHECK_SECONDS:
         return False
-    has_errors = has_errors or any(record.HasField("ray_error") for record in suspect.workers)
+    if any(record.HasField("ray_error") for record in suspect.workers):
+        return not (absence.hung_up and absence.agent_survived)
     is_awaited = absence.awaited and not absence.hung_up
     if absence.agent_survived:
         return has_errors and is_awaited

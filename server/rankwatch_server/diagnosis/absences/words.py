@@ -72,9 +72,13 @@ def _agent_went_before(absence: records.Absence) -> bool:
     return delay > (REFUSAL_SECONDS if absence.hung_up else HEALTH_CHECK_SECONDS)
 
 
-def rays_word(fate: records.Fate) -> Iterator[pb.Evidence]:
-    if fate.kind in RAYS_WORD:
+def rays_word(absence: records.Absence) -> Iterator[pb.Evidence]:
+    fate = absence.fate
+    is_back = fate.kind == records.FATE_KIND_ALIVE and absence.HasField("return_time")
+    if fate.kind in RAYS_WORD and not is_back:
         text = RAYS_WORD[fate.kind] + f": {fate.message}" * bool(fate.message)
+        if absence.drained and is_dead(fate) and fate.kind != records.FATE_KIND_DRAINED:
+            text = f"Ray had been told to drain it; then {text}"
         yield pb.Evidence(source=pb.EVIDENCE_SOURCE_RAY, text=text)
 
 

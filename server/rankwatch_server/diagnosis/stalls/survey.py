@@ -30,6 +30,12 @@ def survey_stall(
     return stall if stall.seconds >= _patience(view.rhythm_seconds) else None
 
 
+def survey_parting(view: View, meters: Mapping[int, Meter]) -> pb.Stall | None:
+    """A wait that began as a node fell silent is no usual pause, however long those are."""
+    stall = _survey(view, meters, STALL_SECONDS, 0)
+    return stall if stall and stall.kind == pb.STALL_KIND_UNSEEN else None
+
+
 def _patience(rhythm_seconds: float | None) -> float:
     if rhythm_seconds is None:
         return STALL_SECONDS_WITHOUT_RHYTHM
