@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 
-from rankwatch import CheckState, RankwatchError
+from rankwatch import CheckState, FindingKind, RankwatchError
 from tests.namespaces.containers import Container
 from tests.support.daemons import Server, run_cli, variables_for
 from tests.support.waiting import program, unavailable, wait_for
@@ -56,7 +56,7 @@ def test_a_sidecar_with_pids_of_its_own_is_reported_everywhere(tmp_path):
     assert "shareProcessNamespace" in said
     assert f"blind: {said}" in table
     assert re.search(r"\? +\? +the agent lacks access to Ray", table), table
-    (finding,) = (f for f in checkup.findings if f.hostnames == ("blind",) and "pid" in f.summary)
+    (finding,) = (f for f in checkup.findings if f.kind is FindingKind.AGENT_MISSING)
     assert f"{finding.summary}; {finding.advice[0]}" == f"blind: {said}"
     assert next(c.state for c in checkup.checks if c.name == "agents") is CheckState.WARNED
 
