@@ -45,6 +45,12 @@ def test_its_gcs_has_the_fields_that_we_read(environment, tmp_path):
     assert " passed" in run(sys.executable, "-m", "pytest", *compare, cwd=ROOT, env=variables)
 
 
+def test_up_says_that_it_has_no_tokens_and_keeps_it_on_loopback(up):
+    assert "this Ray has no tokens" in up.isolated.output()
+    # Before any job, since torch's rendezvous listens on every address.
+    assert up.isolated.listens_beyond_loopback() == set()
+
+
 def test_the_main_job_is_followed_to_its_end(up):
     job_id, stage, seen = hold(up)
 
@@ -57,8 +63,6 @@ def test_the_main_job_is_followed_to_its_end(up):
     refused = up.json("plan", "--workers", CPUS)
     assert not refused["fits"]
     assert "ddp" in refused["reason"]
-    assert "this Ray has no tokens" in up.isolated.output()
-    assert up.isolated.listens_beyond_loopback() == set()
 
     stage.open("go")
 

@@ -25,7 +25,9 @@ class Isolated:
     def __enter__(self):
         script = f"{program('ip')} link set lo up && echo ready && exec sleep 900"
         self._holder = subprocess.Popen(
-            [program("unshare"), "--net", "sh", "-c", script], stdout=subprocess.PIPE
+            [program("unshare"), "--net", "sh", "-c", script],
+            stdout=subprocess.PIPE,
+            start_new_session=True,  # The clean-up after a Ctrl-C needs it.
         )
         if not self._holder.stdout.readline():
             unavailable("making a network namespace needs root")
@@ -76,6 +78,13 @@ class Isolated:
                 if os.readlink(f"/proc/{process.pid}/ns/net") == ours:
                     found.append(process)
         return [process for process in found if process.pid != self._holder.pid]
+
+    def listens_beyond_loopback(self):
+        """Asked from inside, since psutil and ss read the sockets of their own namespace."""
+        listing = subprocess.check_output(self.inside(program("ss"), "-Hltn"), text=True)
+        hosts = {line.split()[3].rpartition(":")[0] for line in listing.splitlines()}
+        assert hosts, "nothing listens"
+        return hosts - {"127.0.0.1", "[::1]", "[::ffff:127.0.0.1]"}
 
     def attempts_to_call_out(self):
         net = Path(f"/proc/{self._holder.pid}/net")

@@ -25,14 +25,11 @@ def test_up_serves_restarts_its_daemons_and_stops_its_jobs(isolated):
         children = psutil.Process(isolated.process.pid).children()
         return {p.cmdline()[3]: p for p in children if p.cmdline()[2:3] == ["rankwatch"]}
 
-    def listens_on():
-        processes = isolated.left_behind()
-        return {c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"}
-
     # `up` leaves the system's resolver on, since jobs need it. Any other call is still counted.
     isolated.start(*RANKWATCH, "up", "--cpus", 1, RES_OPTIONS="attempts:0")
     isolated.wait_for_text("rankwatch is ready")
     assert "127.0.0.1:7465" in isolated.output()
+    assert "its token is in" in isolated.output()
     second = run("up")
     assert (second.returncode, "another server" in second.stderr) == (2, True)
 
@@ -46,7 +43,7 @@ def test_up_serves_restarts_its_daemons_and_stops_its_jobs(isolated):
     (isolated.folder / "job/waits.py").write_text(WAITS)
     job_id = json.loads(run("submit", isolated.folder / "job/waits.py", "--json").stdout)["id"]
     wait_for(lambda: f"home is {isolated.folder}\n" in run("logs", job_id).stdout, 90)
-    assert listens_on() <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert isolated.listens_beyond_loopback() == set()
 
     isolated.process.send_signal(signal.SIGINT)
     assert isolated.process.wait(60) == 0

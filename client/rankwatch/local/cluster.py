@@ -20,6 +20,10 @@ from rankwatch.tls_settings import forget_tls_variables
 from rankwatch_protos.channels import join_address
 
 READY = "rankwatch is ready"
+OPEN_RAY = (
+    "this Ray has no tokens, so every user of this machine can run code as you; "
+    "Ray 2.52 or newer has them"
+)
 START_SECONDS = 60.0
 JOB_STOP_SECONDS = 20.0
 WATCH_SECONDS = 0.5
@@ -90,10 +94,11 @@ class LocalCluster:
                 lambda: client.list_nodes(states=[models.NodeState.ONLINE]), START_SECONDS
             )
         elsewhere = "" if self._home == find_home() else f" --home {self._home}"
+        access = OPEN_RAY if ray.is_open_to_all() else f"its token is in {ray.token_path}"
         _say(
             f"{READY}; Ctrl-C stops it\n"
             f"  server  {self._address}\n"
-            f"  Ray     {ray.address} (its token is in {ray.token_path})\n"
+            f"  Ray     {ray.address} ({access})\n"
             f"  logs    {self._home / 'logs'}\n"
             f"In another terminal: rankwatch submit train.py --wait{elsewhere}"
         )

@@ -74,10 +74,15 @@ class RayHead:
         self.child = Child("Ray", arguments, environment, home / "logs" / "ray.log")
 
     def wait_until_ready(self) -> None:
-        self.child.wait_until(self._has_a_node, START_SECONDS)
+        token = self.token_path.read_text().strip()
+        headers = {"Authorization": f"Bearer {token}"}
+        self.child.wait_until(lambda: self._lists_a_node(headers), START_SECONDS)
 
-    def _has_a_node(self) -> bool:
-        headers = {"Authorization": f"Bearer {self.token_path.read_text().strip()}"}
+    def is_open_to_all(self) -> bool:
+        """A Ray before 2.52 has no tokens, and ignores the request for them."""
+        return self._lists_a_node({})
+
+    def _lists_a_node(self, headers: dict[str, str]) -> bool:
         request = urllib.request.Request(f"{self.address}/api/v0/nodes", headers=headers)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
