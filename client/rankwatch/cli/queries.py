@@ -82,7 +82,7 @@ def ranks(
     elif run := (diagnosis := client.get_diagnosis(run_id)).run:
         click.echo(tables.ranks_view(run, workers))
     else:
-        click.echo(f"no workers: the job has started no run\n{verdict_view(diagnosis)}")
+        click.echo(f"no workers: no run of this job has been seen\n{verdict_view(diagnosis)}")
 
 
 @click.command()
