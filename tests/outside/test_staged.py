@@ -8,6 +8,8 @@ import pytest
 import uvloop
 
 from rankwatch import Cause, FailedPrecondition, RunState, WorkerState
+from rankwatch_agent.observing.targets import find_target
+from rankwatch_agent.processes import ProcessTable
 from rankwatch_agent.sessions import SessionFolder
 from tests.agent.loops import until
 from tests.outside.replay import as_of_an_old_ray, place_of, recording
@@ -169,6 +171,14 @@ async def test_another_nodes_logs_in_a_shared_folder_are_left_to_its_agent(stage
     session.write(recording("success"))
     with session.watched() as look:
         assert look() == []
+
+
+def test_a_worker_stays_one_while_it_runs_a_named_task(stage, session):
+    worker, table = stage.raylet(session.path).fork(TITLES["worker"]), ProcessTable()
+    table.scan()
+    worker.pose("ray::execute._setup_torch_process_group")
+    table.scan()
+    assert find_target(table, [], worker.pid).pid == worker.pid
 
 
 @in_a_loop
