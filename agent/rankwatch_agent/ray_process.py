@@ -21,6 +21,8 @@ ROLES_BY_TITLE = {
     "ray::DashboardA": pb.PROCESS_ROLE_SERVICE,
     "ray::RuntimeEnv": pb.PROCESS_ROLE_SERVICE,
 }
+# An actor takes the name of a named task while it runs one, as workers do in the rendezvous.
+KEPT_ROLES = (pb.PROCESS_ROLE_WORKER, pb.PROCESS_ROLE_CONTROLLER)
 
 
 @dataclass(eq=False)
@@ -77,7 +79,7 @@ class RayProcess:
     def update(self, stat: Stat) -> None:
         if stat.comm != self.stat.comm or not self.name:
             self.name = _name(stat)
-            if self.titled:
+            if self.titled and self.role not in KEPT_ROLES:
                 self.role = ROLES_BY_TITLE.get(stat.comm, pb.PROCESS_ROLE_ACTOR)
         # A dying process shows no memory for as long as it takes to free it.
         self.stat = stat if stat.rss_bytes else replace(stat, rss_bytes=self.stat.rss_bytes)
