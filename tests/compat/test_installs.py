@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from tests.compat.environments import Environment, oldest_python, requirements_of, run
 from tests.support.daemons import Agent, Server, variables_for
@@ -44,8 +45,8 @@ def floors(wheel, *extras):
     for wanted in map(Requirement, requirements_of(wheel)):
         if not wanted.marker or any(wanted.marker.evaluate({"extra": e}) for e in extras):
             (lowest,) = wanted.specifier
-            found[wanted.name] = f"{wanted.name}=={lowest.version}"
-    return found
+            found.setdefault(wanted.name, []).append(Version(lowest.version))
+    return {name: f"{name}=={max(versions)}" for name, versions in found.items()}
 
 
 class Install:
@@ -116,8 +117,7 @@ def test_the_server_install_answers(wheel, tmp_path):
 
 def test_the_sdk_and_the_daemons_work_on_the_lowest_releases_with_protobuf_4(wheel, tmp_path):
     sdk = Install(tmp_path / "sdk", wheel, *floors(wheel).values())
-    # gRPC's health and reflection packages ask for a later patch release.
-    lowest = floors(wheel, "agent", "server") | {"protobuf": "protobuf==4.21.6"}
+    lowest = floors(wheel, "agent", "server")
     both = Install(tmp_path / "daemons", f"{wheel}[agent,server]", *lowest.values())
 
     sdk.check_basics()
