@@ -49,6 +49,7 @@ from rankwatch_server.retention import Pruner, Retention
 from rankwatch_server.stacks.taker import StackTaker
 from rankwatch_server.store.database import Database, unreadable
 from rankwatch_server.tracking.tracker import Tracker
+from rankwatch_server.web.calls import Services
 from rankwatch_server.web.metrics.scraper import Scraper
 from rankwatch_server.web.site import Site
 from rankwatch_server.webhook.notifier import Notifier, forget_webhook
@@ -142,9 +143,11 @@ async def _serve(settings: Settings, ip: str, tokens: Tokens, db: Database) -> N
             checks = Preflight(cluster, doctor)
             launcher = Launcher(settings.home, db, tracker, links, ray, checks, settings.job_env)
             notifier = _notifier(settings, db)
-        server = grpc.aio.server(interceptors=[Gate(tokens, db)], options=listen.OPTIONS)
+        gate = Gate(tokens, db)
+        server = grpc.aio.server(interceptors=[gate], options=listen.OPTIONS)
         agent_pb2_grpc.add_AgentServiceServicer_to_server(AgentService(links, tracker), server)
-        job_pb2_grpc.add_JobServiceServicer_to_server(JobService(db, launcher), server)
+        jobs = JobService(db, launcher)
+        job_pb2_grpc.add_JobServiceServicer_to_server(jobs, server)
         nodes = NodeService(db, tracker, cluster, doctor, keeper)
         node_service_pb2_grpc.add_NodeServiceServicer_to_server(nodes, server)
         stacks = StackTaker(db, tracker, links)
@@ -153,7 +156,7 @@ async def _serve(settings: Settings, ip: str, tokens: Tokens, db: Database) -> N
         token_pb2_grpc.add_TokenServiceServicer_to_server(TokenService(tokens), server)
         await _add_standard_services(server)
         scraper = Scraper(db, tracker, links, keeper)
-        site = Site(tokens, settings.tls, scraper)
+        site = Site(tokens, settings.tls, scraper, Services(gate, jobs, nodes, runs))
         with _writing_to(settings.home):
             address = listen.bind(server, ip, settings.port, settings.tls, settings.home)
             serving = site.serving(settings.home, ip, address, settings.http_port)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from rankwatch import models
-from rankwatch.cli.text import Cell, clean, clock, table
+from rankwatch.cli.text import Cell, clock, table
 from rankwatch.models import ActionKind, ActionState
+from rankwatch_protos.words import clean
 
 SHOWN_IN_A_VERDICT = 5
 # What is under way or was to be done, and what was done.

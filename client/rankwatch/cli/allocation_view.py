@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from rankwatch import models
-from rankwatch.cli.text import UNKNOWN, Cell, number, table
+from rankwatch.cli.text import UNKNOWN, Cell, table
 from rankwatch_protos.units import format_bytes
+from rankwatch_protos.words import number
 
 HEADINGS = ["RAY NODE", "RESOURCE", "TOTAL", "RESERVED", "USED", "HELD BY"]
 MEASURED = ("CPU", "GPU", "memory")

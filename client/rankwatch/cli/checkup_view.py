@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import click
 
 from rankwatch import models
-from rankwatch.cli.text import clean, plural
+from rankwatch_protos.words import clean, plural
 
 LABEL_WIDTH = 10
 STATES = {

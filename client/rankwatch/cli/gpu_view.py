@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from rankwatch import models
-from rankwatch.cli.text import UNKNOWN, Cell, clean, clock, span, table
+from rankwatch.cli.text import UNKNOWN, Cell, clock, span, table
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.units import format_bytes
+from rankwatch_protos.words import clean
 
 HEALTH = [
     "NODE",

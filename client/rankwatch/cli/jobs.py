@@ -10,12 +10,13 @@ from rankwatch import models
 from rankwatch.cli.action_view import action_line
 from rankwatch.cli.common import Exit, connect, print_json, query_options
 from rankwatch.cli.progress import Progress, describe
-from rankwatch.cli.text import clean, coloured
+from rankwatch.cli.text import coloured
 from rankwatch.cli.verdict import verdict_view
 from rankwatch.client import Client
 from rankwatch.convert import to_proto
 from rankwatch.errors import DeadlineExceeded
 from rankwatch_protos.v1 import job_pb2, run_pb2
+from rankwatch_protos.words import clean
 
 timeout_option = click.option(
     "--timeout",

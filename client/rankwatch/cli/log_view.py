@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from rankwatch import models
-from rankwatch.cli.text import clean
+from rankwatch_protos.words import clean
 
 # Ray's notes to its own log monitor.
 MARKER = re.compile(r":(job_id|actor_name|task_name|task_attempt_(start|end)):.*\n")

@@ -24,7 +24,7 @@ from rankwatch.cli import (
     tokens,
 )
 from rankwatch.cli.common import Exit, connection_options
-from rankwatch.cli.text import clean
+from rankwatch_protos.words import clean
 
 EXITS: dict[type[errors.RankwatchError], Exit] = {
     errors.InvalidInput: Exit.BAD_INPUT,

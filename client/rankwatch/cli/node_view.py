@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from rankwatch import models
 from rankwatch.cli.tables import role
-from rankwatch.cli.text import UNKNOWN, Cell, clean, duration, plural, span, table
+from rankwatch.cli.text import UNKNOWN, Cell, span, table
 from rankwatch_protos.units import format_bytes
+from rankwatch_protos.words import clean, duration, plural
 
 PRESSURE_PERCENT = 1.0
 # One failure is no pattern.

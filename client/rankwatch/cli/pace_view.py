@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from rankwatch import models
-from rankwatch.cli.text import UNKNOWN, Cell, duration, plural, table
+from rankwatch.cli.text import UNKNOWN, Cell, table
+from rankwatch_protos.words import duration, plural
 
 HEADINGS = ["RANK", "COLLECTIVES", "REPORTS", "LAG", "WAIT", "LOAD", "REPORT", "SAVE", "NOW"]
 DOING = {

@@ -9,8 +9,9 @@ import click
 from rankwatch import models
 from rankwatch.cli.placement_tables import LIVE, memory_range, placement_tables
 from rankwatch.cli.tables import SHORT_ID
-from rankwatch.cli.text import clean, coloured, plural
+from rankwatch.cli.text import coloured
 from rankwatch_protos.units import format_bytes
+from rankwatch_protos.words import clean, plural
 
 LABEL_WIDTH = 11
 WIDEST = 100

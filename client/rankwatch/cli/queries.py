@@ -16,12 +16,12 @@ from rankwatch.cli.common import connect, enum_option, history_options, print_js
 from rankwatch.cli.log_view import LogView
 from rankwatch.cli.node_view import nodes_view
 from rankwatch.cli.pace_view import pace_view
-from rankwatch.cli.text import clean
 from rankwatch.cli.verdict import attempt_view, verdict_view
 from rankwatch.convert import to_message, to_proto
 from rankwatch.errors import FailedPrecondition, InvalidInput, NotFound
 from rankwatch_protos.v1 import job_pb2, node_service_pb2
 from rankwatch_protos.v1 import run_service_pb2 as run_pb
+from rankwatch_protos.words import clean
 
 T = TypeVar("T")
 

@@ -7,12 +7,12 @@ import click
 from rankwatch.cli.action_view import actions_table, name_of, quarantines_table
 from rankwatch.cli.common import connect, history_options, print_json, query_options
 from rankwatch.cli.queries import SHOWN_BY_DEFAULT
-from rankwatch.cli.text import clean
 from rankwatch.convert import to_message, to_proto
 from rankwatch.errors import InvalidInput
 from rankwatch_protos.v1.node_service_pb2 import ListQuarantinesResponse
 from rankwatch_protos.v1.recovery_pb2 import LiftedQuarantines, Quarantine
 from rankwatch_protos.v1.run_service_pb2 import ListActionsResponse
+from rankwatch_protos.words import clean
 
 
 @click.group(invoke_without_command=True)

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 import click
 
 from rankwatch import models
-from rankwatch.cli.text import clean, clock, plural
+from rankwatch.cli.text import clock
 from rankwatch_protos.ranks import name_ranks
+from rankwatch_protos.words import clean, plural
 
 SHORT_ID = 8
 HEADLINE_GROUPS = 4

@@ -1,18 +1,17 @@
 """Tables, times and colours for the terminal."""
 
 import enum
-import re
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timezone
 
 import click
 
+from rankwatch_protos.words import clean, duration
+
 UNKNOWN = "?"
 NONE = "-"
-ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
-CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 COLOURS = {
     "green": ("ONLINE", "SUCCEEDED"),
     "cyan": ("RUNNING",),
@@ -22,11 +21,6 @@ COLOURS = {
 NARROWEST_LAST_COLUMN = 30
 
 Cell = str | int | enum.Enum
-
-
-def clean(text: str) -> str:
-    """Text comes from jobs, and must not steer the terminal."""
-    return CONTROLS.sub("", ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def coloured(word: str, padded: str = "") -> str:
@@ -53,17 +47,6 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
     return "\n".join(lines)
 
 
-def duration(seconds: float) -> str:
-    whole = max(0, round(seconds))
-    if whole < 60:
-        return f"{whole}s"
-    if whole < 3600:
-        return f"{whole // 60}m{whole % 60:02}s"
-    if whole < 86400:
-        return f"{whole // 3600}h{whole // 60 % 60:02}m"
-    return f"{whole // 86400}d{whole // 3600 % 24:02}h"
-
-
 def span(start: datetime | None, end: datetime | None = None) -> str:
     """Up to now, if there is no end."""
     return (
@@ -80,20 +63,6 @@ def clock(moment: datetime | None) -> str:
     local = moment.astimezone()
     today = local.date() == datetime.now(timezone.utc).astimezone().date()
     return local.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M")
-
-
-def number(value: float) -> str:
-    return str(int(value)) if value.is_integer() and abs(value) < 1e15 else f"{value:.4g}"
-
-
-def metrics_line(metrics: Mapping[str, float], most: int = 4) -> str:
-    """The loss first, since that is what people look for."""
-    names = sorted(metrics, key=lambda name: ("loss" not in name.lower(), name))[:most]
-    return clean(" ".join(f"{name}={number(metrics[name])}" for name in names))
-
-
-def plural(count: int, word: str) -> str:
-    return f"{count} {word}{'s' * (count != 1)}"
 
 
 def _text(cell: Cell) -> str:

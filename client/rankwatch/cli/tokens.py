@@ -4,11 +4,12 @@ import click
 
 from rankwatch import models
 from rankwatch.cli.common import connect, home, home_option, print_json, query_options
-from rankwatch.cli.text import Cell, clean, clock, table
+from rankwatch.cli.text import Cell, clock, table
 from rankwatch.convert import to_message, to_proto
 from rankwatch.errors import FailedPrecondition
 from rankwatch.settings import stored_token
 from rankwatch_protos.v1 import token_pb2
+from rankwatch_protos.words import clean
 
 ROLES = [role.name.lower() for role in models.Role if role.value]
 

@@ -10,8 +10,9 @@ from rankwatch import models
 from rankwatch.cli.action_view import action_lines
 from rankwatch.cli.pace_view import goodput_line
 from rankwatch.cli.tables import outside_note, role
-from rankwatch.cli.text import clean, clock, coloured, metrics_line, plural, span
+from rankwatch.cli.text import clock, coloured, span
 from rankwatch_protos.ranks import name_ranks
+from rankwatch_protos.words import clean, metrics_line, plural
 
 LABEL_WIDTH = 10
 TRACEBACK_LINES = 14

@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 
 from rankwatch_protos.v1.token_pb2 import Token
-from rankwatch_server.access.roles import MAY_CALL, OWN_JOBS_ONLY
+from rankwatch_server.access.roles import MAY_CALL, OWN_JOBS_ONLY, require_role
 from rankwatch_server.access.tokens import Tokens, require_valid
 from rankwatch_server.api.owners import require_own_job
 from rankwatch_server.errors import ApiError
@@ -59,12 +59,10 @@ class Gate(grpc.aio.ServerInterceptor):
 
         async def answer(request: Any, context: Any) -> Any:
             token = self._tokens.check(header, MAY_CALL.get(rpc, ()))
-            _caller.set(token)
-            if rpc in OWN_JOBS_ONLY:
-                await require_own_job(self._db, token, request, OWN_JOBS_ONLY[rpc])
+            await self.admit(token, rpc, request)
             if kind == "unary_unary":
                 return await serve(request, context)
-            with self.streams.hold(method), self._until_revoked(token):
+            with self.holding(token, rpc):
                 if not handler.response_streaming:
                     return await serve(request, context)
                 # Written here and not yielded, so that a revocation also ends a blocked write.
@@ -91,12 +89,21 @@ class Gate(grpc.aio.ServerInterceptor):
 
         return HANDLERS[kind](behaviour, handler.request_deserializer, handler.response_serializer)
 
+    async def admit(self, token: Token, rpc: str, request: Any) -> None:
+        """Makes the token's holder the caller, or raises. `rpc` is as in MAY_CALL."""
+        require_valid(token)
+        require_role(token, MAY_CALL.get(rpc, ()))
+        _caller.set(token)
+        if rpc in OWN_JOBS_ONLY:
+            await require_own_job(self._db, token, request, OWN_JOBS_ONLY[rpc])
+
     @contextlib.contextmanager
-    def _until_revoked(self, token: Token) -> Iterator[None]:
+    def holding(self, token: Token, rpc: str) -> Iterator[None]:
+        """Counts a stream against its limit, and ends it if the token is revoked."""
         task = asyncio.current_task()
         assert task is not None
         try:
-            with self._tokens.on_revoke(token, task.cancel):
+            with self.streams.hold(rpc), self._tokens.on_revoke(token, task.cancel):
                 yield
         except asyncio.CancelledError:
             require_valid(token)

@@ -1,1 +1,1 @@
-"""The HTTP side: a health route, and metrics for Prometheus."""
+"""The HTTP side: the dashboard, a health route, and metrics for Prometheus."""

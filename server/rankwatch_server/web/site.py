@@ -16,6 +16,9 @@ from rankwatch_server.access.tls import ServerTls
 from rankwatch_server.access.tokens import Tokens
 from rankwatch_server.errors import PermissionDenied, Unauthenticated
 from rankwatch_server.home import write_private
+from rankwatch_server.web.calls import Calls, Services, sign_calls
+from rankwatch_server.web.dashboard.render import error_pages
+from rankwatch_server.web.dashboard.routes import add_dashboard
 from rankwatch_server.web.metrics.scraper import Scraper
 from rankwatch_server.web.port import open_port
 
@@ -28,9 +31,12 @@ LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Site:
-    def __init__(self, tokens: Tokens, tls: ServerTls | None, scraper: Scraper) -> None:
+    def __init__(
+        self, tokens: Tokens, tls: ServerTls | None, scraper: Scraper, services: Services
+    ) -> None:
         self._tls = tls
-        self.app = web.Application(middlewares=[_gate(tokens)])
+        self.app = web.Application(middlewares=[_gate(tokens, services), error_pages])
+        add_dashboard(self.app)
         self.app.router.add_get("/healthz", _healthz)
         self.app.router.add_get("/metrics", _metrics(scraper.cluster))
         self.app.router.add_get("/metrics/gpus", _metrics(scraper.gpus))
@@ -57,12 +63,13 @@ class Site:
                 await runner.cleanup()
 
 
-def _gate(tokens: Tokens) -> Middleware:
+def _gate(tokens: Tokens, services: Services) -> Middleware:
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if request.path not in OPEN_PATHS:
-                tokens.check(request.headers.get("Authorization", ""), READERS)
+                token = tokens.check(request.headers.get("Authorization", ""), READERS)
+                sign_calls(request, Calls(services, token))
         except Unauthenticated as error:
             challenge = {"WWW-Authenticate": "Bearer"}
             return web.Response(status=401, text=f"{error}\n", headers=challenge)
