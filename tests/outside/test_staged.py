@@ -1,7 +1,9 @@
 """Recorded lines, written by real processes that pose as Ray's and end as Ray's do."""
 
+import contextlib
 import functools
 import re
+import sqlite3
 import time
 
 import pytest
@@ -182,7 +184,7 @@ def test_a_worker_stays_one_while_it_runs_a_named_task(stage, session):
 
 
 @in_a_loop
-async def test_a_submitted_drivers_log_is_kept(play, stage, session, link, client):
+async def test_a_submitted_drivers_log_is_kept(play, stage, session, link, server, client):
     run, driver = play(recording("success")), stage.root.fork("python")
     log = session.path / "logs" / "job-driver-nightly.log"
     core = log.with_name(f"python-core-driver-02000000{'f' * 48}_{driver.pid}.log")
@@ -196,7 +198,9 @@ async def test_a_submitted_drivers_log_is_kept(play, stage, session, link, clien
             client.stop(run.name)
         run.write_through("shutdown successful")
         await run.end(look, [run.controller, *run.by_rank.values()], code=1)
-    await until(lambda: any(c.read_log.path == str(log) for c in link.commands))
+    with contextlib.closing(sqlite3.connect(server.home / "rankwatch.db")) as db:
+        query = "SELECT 1 FROM kept_logs WHERE instr(body, 'the driver begins')"
+        await until(lambda: db.execute(query).fetchone())
     link.files.clear()
     await until(lambda: kept(client, run.name))
     assert kept(client, run.name) == "the driver begins\n"
