@@ -19,6 +19,7 @@ from rankwatch_server.home import write_private
 from rankwatch_server.web.calls import Calls, Services, sign_calls
 from rankwatch_server.web.dashboard.render import error_pages
 from rankwatch_server.web.dashboard.routes import add_dashboard
+from rankwatch_server.web.headers import add_headers
 from rankwatch_server.web.metrics.scraper import Scraper
 from rankwatch_server.web.port import open_port
 
@@ -36,6 +37,7 @@ class Site:
     ) -> None:
         self._tls = tls
         self.app = web.Application(middlewares=[_gate(tokens, services), error_pages])
+        self.app.on_response_prepare.append(add_headers)
         add_dashboard(self.app)
         self.app.router.add_get("/healthz", _healthz)
         self.app.router.add_get("/metrics", _metrics(scraper.cluster))
