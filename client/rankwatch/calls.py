@@ -12,7 +12,14 @@ from rankwatch.errors import InvalidInput, JobFailed
 from rankwatch.open_enum import OpenEnum
 from rankwatch_protos.limits import PAGE_SIZE
 from rankwatch_protos.profiles import STACKS_SECONDS, check_seconds, longest_wait
-from rankwatch_protos.v1 import export_pb2, job_pb2, node_service_pb2, run_service_pb2, token_pb2
+from rankwatch_protos.v1 import (
+    dashboard_pb2,
+    export_pb2,
+    job_pb2,
+    node_service_pb2,
+    run_service_pb2,
+    token_pb2,
+)
 
 T = TypeVar("T")
 
@@ -21,7 +28,7 @@ Progress = Callable[[int, int], None]
 
 CHUNK_BYTES = 1 << 20
 UPLOAD_SECONDS = 600.0
-SERVICE_FILES = (job_pb2, node_service_pb2, run_service_pb2, token_pb2)
+SERVICE_FILES = (dashboard_pb2, job_pb2, node_service_pb2, run_service_pb2, token_pb2)
 
 
 @dataclass(frozen=True)
@@ -95,15 +102,16 @@ def log(**fields: Any) -> Stream[models.LogChunk]:
     return Stream("StreamLog", _request("StreamLog", **fields), absorb)
 
 
-def stacks(run_id: str, attempt: int | None, kept: bool) -> Unary[models.Stacks]:
-    call = unary("GetStacks", models.Stacks, run_id=run_id, attempt=attempt, kept=kept)
+def stacks(run_id: str, attempt: int | None, kept: bool, rank: int | None) -> Unary[models.Stacks]:
+    call = unary("GetStacks", models.Stacks, run_id=run_id, attempt=attempt, kept=kept, rank=rank)
     return replace(call, takes_seconds=STACKS_SECONDS)
 
 
-def profile(run_id: str, rank: int, seconds: float, torch: bool) -> Unary[models.Profile]:
-    call = unary(
-        "TakeProfile", models.Profile, run_id=run_id, rank=rank, seconds=seconds, torch=torch
-    )
+def profile(
+    run_id: str, rank: int, seconds: float, torch: bool, attempt: int | None
+) -> Unary[models.Profile]:
+    worker = {"run_id": run_id, "rank": rank, "attempt": attempt}
+    call = unary("TakeProfile", models.Profile, seconds=seconds, torch=torch, **worker)
     if problem := check_seconds(seconds):
         raise InvalidInput(problem)
     return replace(call, takes_seconds=longest_wait(seconds))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from rankwatch import calls, models
 from rankwatch.calls import Paged, Progress, Submission
 from rankwatch.options import JobOptions, WorkerOptions
-from rankwatch.settings import StrPath, locate
+from rankwatch.settings import StrPath, browser_host, locate
 from rankwatch.transport import Transport
 
 if TYPE_CHECKING:
@@ -188,6 +188,24 @@ class Client:
         )
         return self._transport.stream(call, timeout)
 
+    def get_log_lines(
+        self,
+        run_id: str,
+        *,
+        rank: int | None = None,
+        controller: bool = False,
+        attempt: int | None = None,
+        errors: bool = False,
+        after_offset: int | None = None,
+        before_offset: int | None = None,
+        search: str = "",
+    ) -> models.LogLines:
+        """The last lines of one log file, or those beside an offset, or those that hold a text."""
+        process = {"run_id": run_id, "rank": rank, "controller": controller, "attempt": attempt}
+        place = {"errors": errors, "after_offset": after_offset, "before_offset": before_offset}
+        call = calls.unary("GetLogLines", models.LogLines, search=search, **process, **place)
+        return self._transport.unary(call)
+
     def get_diagnosis(self, run_id: str) -> models.Diagnosis:
         """What `rankwatch why` shows."""
         return self._transport.unary(calls.unary("GetDiagnosis", models.Diagnosis, run_id=run_id))
@@ -197,17 +215,35 @@ class Client:
         call = calls.unary("GetPlacement", models.Placement, run_id=run_id, attempt=attempt)
         return self._transport.unary(call)
 
+    def get_report_timelines(self, run_id: str, *metric_names: str) -> models.Timelines:
+        """Reported metrics over time, thinned for drawing; by default six, losses first."""
+        call = calls.unary(
+            "GetReportTimelines", models.Timelines, run_id=run_id, metric_names=metric_names
+        )
+        return self._transport.unary(call)
+
     def get_stacks(
-        self, run_id: str, *, attempt: int | None = None, kept: bool = False
+        self,
+        run_id: str,
+        *,
+        attempt: int | None = None,
+        kept: bool = False,
+        rank: int | None = None,
     ) -> models.Stacks:
         """Every rank's stack now, equal ones grouped; or those `kept` from the latest stall."""
-        return self._transport.unary(calls.stacks(run_id, attempt, kept))
+        return self._transport.unary(calls.stacks(run_id, attempt, kept, rank))
 
     def take_profile(
-        self, run_id: str, *, rank: int = 0, seconds: float = 10, torch: bool = False
+        self,
+        run_id: str,
+        *,
+        rank: int = 0,
+        seconds: float = 10,
+        torch: bool = False,
+        attempt: int | None = None,
     ) -> models.Profile:
         """A CPU flame graph of a live rank, or with `torch` a torch.profiler trace."""
-        return self._transport.unary(calls.profile(run_id, rank, seconds, torch))
+        return self._transport.unary(calls.profile(run_id, rank, seconds, torch, attempt))
 
     def check_cluster(
         self,
@@ -264,6 +300,35 @@ class Client:
     ) -> list[models.Node]:
         """By host name."""
         return self._transport.paged(Paged("ListNodes", models.Node, limit, states=states))
+
+    def get_cluster_overview(
+        self,
+        *,
+        search: str = "",
+        concerns: Iterable[models.ConcernKind] = (),
+        node_limit: int = 0,
+        skip: int = 0,
+    ) -> models.ClusterOverview:
+        """Totals, what needs attention, and 100 nodes by default, the troubled ones first."""
+        call = calls.unary(
+            "GetClusterOverview",
+            models.ClusterOverview,
+            search=search,
+            concerns=concerns,
+            node_limit=node_limit,
+            skip=skip,
+        )
+        return self._transport.unary(call)
+
+    def get_node_overview(self, node_id: str) -> models.NodeOverview:
+        """A node with its concerns, its GPUs' health and whose its processes are."""
+        call = calls.unary("GetNodeOverview", models.NodeOverview, node_id=node_id)
+        return self._transport.unary(call)
+
+    def get_latest_checkup(self, *, node_id: str = "") -> models.LatestCheckup:
+        """What `check_cluster` last found. Its `checkup` is None if there has been no check."""
+        call = calls.unary("GetLatestCheckup", models.LatestCheckup, node_id=node_id)
+        return self._transport.unary(call)
 
     def list_allocations(
         self, *, node_id: str = "", limit: int | None = None
@@ -332,6 +397,22 @@ class Client:
         """Refuses the token from now on, and ends its open streams. Its jobs go on."""
         return self._transport.unary(calls.unary("RevokeToken", models.Token, name=name))
 
+    def get_dashboard_link(
+        self, run_id: str = "", *, attempt: int | None = None
+    ) -> models.DashboardLink:
+        """The stable link to a run's or a job's page, or with no id to the list of runs."""
+        host = browser_host(self._transport.endpoint)
+        call = calls.unary(
+            "GetDashboardLink", models.DashboardLink, run_id=run_id, attempt=attempt, host=host
+        )
+        return self._transport.unary(call)
+
+    def create_sign_in_link(self, run_id: str = "") -> models.DashboardLink:
+        """A link to the same page that signs one browser in as this client's token."""
+        host = browser_host(self._transport.endpoint)
+        call = calls.unary("CreateSignInLink", models.DashboardLink, run_id=run_id, host=host)
+        return self._transport.unary(call)
+
     def list_sessions(
         self, *, states: Iterable[models.SessionState] = (), limit: int | None = None
     ) -> list[models.Session]:
@@ -382,11 +463,38 @@ class Client:
         )
         return self._transport.paged(call)
 
+    def list_diagnoses(
+        self,
+        *,
+        states: Iterable[models.RunState] = (),
+        search: str = "",
+        session_ids: Iterable[str] = (),
+        since: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[models.Diagnosis]:
+        """In brief, of runs and of jobs that have none. Newest first."""
+        call = Paged(
+            "ListDiagnoses",
+            models.Diagnosis,
+            limit,
+            states=states,
+            search=search,
+            session_ids=session_ids,
+            since_time=since,
+        )
+        return self._transport.paged(call)
+
     def list_attempts(
-        self, run_id: str, *, states: Iterable[models.AttemptState] = (), limit: int | None = None
+        self,
+        run_id: str,
+        *,
+        states: Iterable[models.AttemptState] = (),
+        max_number: int | None = None,
+        limit: int | None = None,
     ) -> list[models.Attempt]:
         """Latest first."""
-        call = Paged("ListAttempts", models.Attempt, limit, run_id=run_id, states=states)
+        filters = {"states": states, "max_number": max_number}
+        call = Paged("ListAttempts", models.Attempt, limit, run_id=run_id, **filters)
         return self._transport.paged(call)
 
     def list_workers(
@@ -394,8 +502,10 @@ class Client:
         run_id: str,
         *,
         attempt: int | None = None,
+        rank: int | None = None,
         states: Iterable[models.WorkerState] = (),
         node_id: str = "",
+        search: str = "",
         limit: int | None = None,
     ) -> list[models.Worker]:
         """An attempt's workers by rank; the latest attempt's by default."""
@@ -405,18 +515,24 @@ class Client:
             limit,
             run_id=run_id,
             attempt=attempt,
+            rank=rank,
             states=states,
             node_id=node_id,
+            search=search,
         )
         return self._transport.paged(call)
 
     def list_reports(
-        self, run_id: str, *, checkpoints_only: bool = False, limit: int | None = None
+        self,
+        run_id: str,
+        *,
+        checkpoints_only: bool = False,
+        newest_first: bool = False,
+        limit: int | None = None,
     ) -> list[models.Report]:
-        """The metrics and checkpoints of `ray.train.report`, oldest first."""
-        call = Paged(
-            "ListReports", models.Report, limit, run_id=run_id, checkpoints_only=checkpoints_only
-        )
+        """The metrics and checkpoints of `ray.train.report`, oldest first by default."""
+        options = {"checkpoints_only": checkpoints_only, "newest_first": newest_first}
+        call = Paged("ListReports", models.Report, limit, run_id=run_id, **options)
         return self._transport.paged(call)
 
     def list_failures(
@@ -424,6 +540,7 @@ class Client:
         run_id: str = "",
         *,
         job_id: str = "",
+        attempt: int | None = None,
         causes: Iterable[models.Cause] = (),
         node_id: str = "",
         since: datetime | None = None,
@@ -436,6 +553,7 @@ class Client:
             limit,
             run_id=run_id,
             job_id=job_id,
+            attempt=attempt,
             causes=causes,
             node_id=node_id,
             since_time=since,

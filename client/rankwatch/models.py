@@ -31,6 +31,7 @@ __all__ = [
     "Cpu",
     "CpuQuota",
     "CulpritCount",
+    "DashboardLink",
     "Diagnosis",
     "EarlierRun",
     "Event",
@@ -57,10 +58,14 @@ __all__ = [
     "JobSpec",
     "JobState",
     "LabelSelector",
+    "LatestCheckup",
     "LiftedQuarantines",
     "LoaderGroup",
     "LogChunk",
     "LogFiles",
+    "LogLine",
+    "LogLines",
+    "Measure",
     "Memory",
     "MemoryConsumer",
     "MemoryPressure",
@@ -107,11 +112,14 @@ __all__ = [
     "StackGroup",
     "StackNote",
     "Stacks",
+    "Stretch",
     "Suggestion",
     "ThrottleReason",
     "Throttling",
     "TimeShares",
     "TimeSpent",
+    "Timeline",
+    "Timelines",
     "Token",
     "Worker",
     "WorkerGpuUsage",
@@ -1265,13 +1273,16 @@ class Run:
     latest_checkpoint_path: str
     """The last checkpoint that it reported."""
     goodput: Goodput | None
-    """Where its time went. Until it has ended, only GetRun and ListRuns give it."""
+    """Where its time went. Until it has ended, only GetRun, ListRuns and ListDiagnoses give
+    it."""
     wait_advice: tuple[str, ...]
     """What to try, while it waits for resources."""
     outside: Outside | None
     """Set if it has no hook, and is known only from Ray's processes and logs."""
     driver: ControlProcess | None
     """The process that called `fit()`, if the run has no job. Its end is not watched."""
+    wait_holders: tuple[Holder, ...]
+    """Who holds the resources that it waits for, largest first: 20 at most."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -1448,6 +1459,22 @@ class Diagnosis:
     latest attempt's before earlier ones."""
     findings: tuple[Finding, ...]
     """Findings that are open, or were when the run ended."""
+    headline: str
+    """How things stand, in the one line that follows `state`."""
+    current_failure_id: str
+    """The failure that explains how things stand now, which is the first of `failures`. Empty
+    if there is none, or a retry got past it. The failures of a saved log have no ids."""
+    state: str
+    """The word before the headline: the job's or the run's state, such as "FAILED"."""
+    about_job: bool
+    """`state` is the job's, as it is unless there is no job or the job has a later run."""
+    well_since_time: datetime | None
+    """Set if the headline only says that nothing has failed yet: when the job or run was
+    created."""
+    superseded_kinds: tuple[FindingKind, ...]
+    """Findings of these kinds say less than a failure does, and need not be shown."""
+    warned_kinds: tuple[FindingKind, ...]
+    """Findings of these kinds warned of the first failure. Their advice comes too late."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -1464,6 +1491,47 @@ class LogChunk:
     note: str | None
     """Set when the piece is from the tail that the server has kept: why, and what is
     missing."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LogLines:
+    """The lines in one part of a file. A call reads about 4 MiB and returns 500 lines or 256
+    KiB at most, so a search goes on with further calls."""
+
+    lines: tuple[LogLine, ...]
+    """The lines, in the file's order. Ray's notes to its own log monitor are left out."""
+    start_offset: int
+    """Where the part begins."""
+    end_offset: int
+    """Where it ends, or where its unfinished line begins."""
+    at_end: bool
+    """Nothing follows it yet."""
+    path: str
+    """The file, on its node."""
+    first_offset: int
+    """Where what can be read begins: 0, except in a kept tail."""
+    size_bytes: int
+    """Where what can be read ends."""
+    ended: bool
+    """Nothing more will be written."""
+    note: str | None
+    """Set when the lines are from the tail that the server has kept: why, and what is
+    missing."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LogLine:
+    """A line, without secrets, colour codes and what a carriage return has overwritten."""
+
+    offset: int
+    """Its position in the file."""
+    text: str
+    """Its text."""
+    continues: bool
+    """It is a piece of a long line, of 8 KiB at most, and the next goes on from it."""
+    unfinished: bool
+    """It is the last and has no newline yet. The next answer begins with what takes its
+    place."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -1836,6 +1904,26 @@ class Checkup:
     them."""
     local: bool
     """Only the machine that the command ran on was checked, with no server."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LatestCheckup:
+    """The latest check of the cluster that was given no job's variables."""
+
+    checkup: Checkup | None
+    """What it found. Unset if the cluster has never been checked."""
+    check_time: datetime | None
+    """When it ended."""
+    requested_by: str
+    """The name of the token that asked for it."""
+    storage_path: str
+    """The storage path that it was given, without a URI's secrets."""
+    backend: str
+    """The backend that it was given."""
+    quick: bool
+    """Only the cheap checks were made."""
+    checking: bool
+    """A newer check is under way."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -2324,6 +2412,78 @@ class EarlierRun:
     """The storage path in its RunConfig, without credentials."""
 
 
+class Measure(OpenEnum):
+    """What a timeline measures. The list may grow."""
+
+    UNSPECIFIED = 0
+    """Not set."""
+    REPORTED = 1
+    """A metric that rank 0 gave to `ray.train.report`."""
+    CPU_CORES = 2
+    """Busy cores. A worker's children count too."""
+    MEMORY_BYTES = 3
+    """A node's use of its memory limit, or the resident memory of a worker's largest
+    process."""
+    SUMMED_MEMORY_BYTES = 4
+    """The resident memory of a worker and its children, added up. Shared pages count in
+    each."""
+    SHM_BYTES = 5
+    """Space taken in /dev/shm."""
+    GPU_UTILIZATION_PERCENT = 6
+    """The share of the time in which a GPU ran a kernel; for a worker, the mean over its
+    GPUs."""
+    GPU_MEMORY_BYTES = 7
+    """Memory allocated on a GPU by anyone; for a worker, on all its GPUs."""
+    HELD_GPU_MEMORY_BYTES = 8
+    """The GPU memory that a worker and its children hold."""
+    GPU_TEMPERATURE_CELSIUS = 9
+    """A GPU's core temperature."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timelines:
+    """The timelines of a run, a worker or a node. A figure that was never known has none."""
+
+    timelines: tuple[Timeline, ...]
+    """The timelines."""
+    start_time: datetime | None
+    """Where the period that was looked at begins. Unset if there is no timeline."""
+    end_time: datetime | None
+    """Where it ends: now, for a node or a worker that has not ended."""
+    metric_names: tuple[str, ...]
+    """For a run, the first 500 metrics that it has reported, losses first."""
+    unread_report_count: int
+    """For a run, how many reports are only sampled so far. Each call reads more of them."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timeline:
+    """One figure over time. Where points are left out, the lowest and highest of each step
+    stay."""
+
+    measure: Measure
+    """What it measures."""
+    name: str
+    """The metric's name, or for a node the GPU's, such as "GPU 0". Otherwise empty."""
+    gpu_uuid: str
+    """For a node, the GPU's UUID."""
+    limit: float | None
+    """The most that there is to use. For a worker's memory, its node's limit."""
+    stretches: tuple[Stretch, ...]
+    """Its points, oldest first. Nothing is known of the time between two stretches."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stretch:
+    """Points that follow each other with no gap."""
+
+    unix_seconds: tuple[float, ...]
+    """The time of each, in seconds since 1970: for a report by its controller's clock, else by
+    the server's."""
+    values: tuple[float, ...]
+    """The value of each. A reported one may be NaN or infinite."""
+
+
 class Role(OpenEnum):
     """What a token may do."""
 
@@ -2367,3 +2527,13 @@ class NewToken:
     """The token."""
     secret: str
     """What to send as `authorization: Bearer SECRET`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DashboardLink:
+    """A link to a page of the dashboard."""
+
+    url: str
+    """What to open in a browser."""
+    expire_time: datetime | None
+    """When it stops signing in. Unset for a stable link."""

@@ -6,6 +6,13 @@ MESSAGE_BYTES = 4 << 20
 UPLOAD_BYTES = 100 << 20
 UNPACKED_BYTES = 1 << 30
 PAGE_SIZE = 1000
+# In one call for a run's timelines.
+TIMELINE_METRICS = 24
+# One call for a log's lines: what it reads, what it returns and what it looks for.
+LOG_SCAN_BYTES = 4 << 20
+LOG_LINES = 500
+LOG_LINE_BYTES = 256 << 10
+LOG_SEARCH_CHARACTERS = 200
 
 # For each stream.
 LOG_BYTES_PER_SECOND = 16 << 20

@@ -1,10 +1,12 @@
 """How text and figures are written, in the terminal and on pages alike."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Ray's notes to its own log monitor.
+RAY_MARKER = re.compile(r":(job_id|actor_name|task_name|task_attempt_(start|end)):.*\n")
 
 
 def clean(text: str) -> str:
@@ -27,9 +29,13 @@ def number(value: float) -> str:
     return str(int(value)) if value.is_integer() and abs(value) < 1e15 else f"{value:.4g}"
 
 
+def losses_first(names: Iterable[str]) -> list[str]:
+    """The loss is what people look for."""
+    return sorted(names, key=lambda name: ("loss" not in name.lower(), name))
+
+
 def metrics_line(metrics: Mapping[str, float], most: int = 4) -> str:
-    """The loss first, since that is what people look for."""
-    names = sorted(metrics, key=lambda name: ("loss" not in name.lower(), name))[:most]
+    names = losses_first(metrics)[:most]
     return clean(" ".join(f"{name}={number(metrics[name])}" for name in names))
 
 

@@ -4,10 +4,8 @@ import re
 from collections import Counter
 
 from rankwatch import models
-from rankwatch_protos.words import clean
+from rankwatch_protos.words import RAY_MARKER, clean
 
-# Ray's notes to its own log monitor.
-MARKER = re.compile(r":(job_id|actor_name|task_name|task_attempt_(start|end)):.*\n")
 LINES_REMEMBERED = 500_000
 
 
@@ -29,7 +27,7 @@ class LogView:
         for line in re.findall(r".*\n|.+", chunk.text):
             is_whole = line.endswith("\n") and not self._mid_line.get(chunk.path)
             self._mid_line[chunk.path] = not line.endswith("\n")
-            if not (is_whole and (MARKER.fullmatch(line) or self._is_copy(chunk.path, line))):
+            if not (is_whole and (RAY_MARKER.fullmatch(line) or self._is_copy(chunk.path, line))):
                 shown.append(line)
         return clean("".join(shown))
 

@@ -117,12 +117,15 @@ class ListAttemptsRequest(google.protobuf.message.Message):
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     STATES_FIELD_NUMBER: builtins.int
+    MAX_NUMBER_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     page_size: builtins.int
     """The most to return: 100 by default, 1,000 at most."""
     page_token: builtins.str
     """`next_page_token` of the page before."""
+    max_number: builtins.int
+    """Only attempts with this number or a lower one."""
     @property
     def states(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[rankwatch_protos.v1.run_pb2.AttemptState.ValueType]:
         """Only attempts in one of these states."""
@@ -134,8 +137,11 @@ class ListAttemptsRequest(google.protobuf.message.Message):
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
         states: collections.abc.Iterable[rankwatch_protos.v1.run_pb2.AttemptState.ValueType] | None = ...,
+        max_number: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id", "states", b"states"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max_number", b"_max_number", "max_number", b"max_number"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max_number", b"_max_number", "max_number", b"max_number", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id", "states", b"states"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_max_number", b"_max_number"]) -> typing.Literal["max_number"] | None: ...
 
 global___ListAttemptsRequest = ListAttemptsRequest
 
@@ -175,6 +181,8 @@ class ListWorkersRequest(google.protobuf.message.Message):
     ATTEMPT_FIELD_NUMBER: builtins.int
     STATES_FIELD_NUMBER: builtins.int
     NODE_ID_FIELD_NUMBER: builtins.int
+    RANK_FIELD_NUMBER: builtins.int
+    SEARCH_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     page_size: builtins.int
@@ -185,6 +193,12 @@ class ListWorkersRequest(google.protobuf.message.Message):
     """The attempt's number. The latest by default."""
     node_id: builtins.str
     """Only workers on this node, named as for GetNode."""
+    rank: builtins.int
+    """Only the worker with this world rank."""
+    search: builtins.str
+    """Only workers whose pid is this text, or whose host name, address, actor id or state details
+    hold it, in any letter case.
+    """
     @property
     def states(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[rankwatch_protos.v1.run_pb2.WorkerState.ValueType]:
         """Only workers in one of these states."""
@@ -198,10 +212,15 @@ class ListWorkersRequest(google.protobuf.message.Message):
         attempt: builtins.int | None = ...,
         states: collections.abc.Iterable[rankwatch_protos.v1.run_pb2.WorkerState.ValueType] | None = ...,
         node_id: builtins.str = ...,
+        rank: builtins.int | None = ...,
+        search: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_attempt", b"_attempt", "attempt", b"attempt"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "node_id", b"node_id", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id", "states", b"states"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "rank", b"rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "node_id", b"node_id", "page_size", b"page_size", "page_token", b"page_token", "rank", b"rank", "run_id", b"run_id", "search", b"search", "states", b"states"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_attempt", b"_attempt"]) -> typing.Literal["attempt"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_rank", b"_rank"]) -> typing.Literal["rank"] | None: ...
 
 global___ListWorkersRequest = ListWorkersRequest
 
@@ -239,6 +258,7 @@ class ListReportsRequest(google.protobuf.message.Message):
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     CHECKPOINTS_ONLY_FIELD_NUMBER: builtins.int
+    NEWEST_FIRST_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     page_size: builtins.int
@@ -247,6 +267,8 @@ class ListReportsRequest(google.protobuf.message.Message):
     """`next_page_token` of the page before."""
     checkpoints_only: builtins.bool
     """Only reports that came with a checkpoint."""
+    newest_first: builtins.bool
+    """Begin with the latest."""
     def __init__(
         self,
         *,
@@ -254,8 +276,9 @@ class ListReportsRequest(google.protobuf.message.Message):
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
         checkpoints_only: builtins.bool = ...,
+        newest_first: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["checkpoints_only", b"checkpoints_only", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["checkpoints_only", b"checkpoints_only", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id"]) -> None: ...
 
 global___ListReportsRequest = ListReportsRequest
 
@@ -284,6 +307,30 @@ class ListReportsResponse(google.protobuf.message.Message):
 global___ListReportsResponse = ListReportsResponse
 
 @typing.final
+class GetReportTimelinesRequest(google.protobuf.message.Message):
+    """Asks for a run's metrics over time."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    METRIC_NAMES_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    @property
+    def metric_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Which metrics: 24 at most. By default the first 6, losses first."""
+
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        metric_names: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["metric_names", b"metric_names", "run_id", b"run_id"]) -> None: ...
+
+global___GetReportTimelinesRequest = GetReportTimelinesRequest
+
+@typing.final
 class ListFailuresRequest(google.protobuf.message.Message):
     """Asks for a page of failures."""
 
@@ -296,6 +343,7 @@ class ListFailuresRequest(google.protobuf.message.Message):
     NODE_ID_FIELD_NUMBER: builtins.int
     SINCE_TIME_FIELD_NUMBER: builtins.int
     JOB_ID_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """Only failures of this run, and of its job outside any run."""
     page_size: builtins.int
@@ -306,6 +354,8 @@ class ListFailuresRequest(google.protobuf.message.Message):
     """Only failures on this node, named as for GetNode."""
     job_id: builtins.str
     """Only failures of this job, named as for GetJob, in any of its runs."""
+    attempt: builtins.int
+    """Only failures that ended the attempt with this number."""
     @property
     def causes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[rankwatch_protos.v1.failure_pb2.Cause.ValueType]:
         """Only failures with one of these causes."""
@@ -324,9 +374,11 @@ class ListFailuresRequest(google.protobuf.message.Message):
         node_id: builtins.str = ...,
         since_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         job_id: builtins.str = ...,
+        attempt: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["since_time", b"since_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["causes", b"causes", "job_id", b"job_id", "node_id", b"node_id", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id", "since_time", b"since_time"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "since_time", b"since_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "causes", b"causes", "job_id", b"job_id", "node_id", b"node_id", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id", "since_time", b"since_time"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_attempt", b"_attempt"]) -> typing.Literal["attempt"] | None: ...
 
 global___ListFailuresRequest = ListFailuresRequest
 
@@ -382,6 +434,23 @@ class Diagnosis(google.protobuf.message.Message):
     RUN_FIELD_NUMBER: builtins.int
     FAILURES_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
+    HEADLINE_FIELD_NUMBER: builtins.int
+    CURRENT_FAILURE_ID_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    ABOUT_JOB_FIELD_NUMBER: builtins.int
+    WELL_SINCE_TIME_FIELD_NUMBER: builtins.int
+    SUPERSEDED_KINDS_FIELD_NUMBER: builtins.int
+    WARNED_KINDS_FIELD_NUMBER: builtins.int
+    headline: builtins.str
+    """How things stand, in the one line that follows `state`."""
+    current_failure_id: builtins.str
+    """The failure that explains how things stand now, which is the first of `failures`. Empty if
+    there is none, or a retry got past it. The failures of a saved log have no ids.
+    """
+    state: builtins.str
+    """The word before the headline: the job's or the run's state, such as "FAILED"."""
+    about_job: builtins.bool
+    """`state` is the job's, as it is unless there is no job or the job has a later run."""
     @property
     def job(self) -> rankwatch_protos.v1.job_pb2.Job:
         """The job, if there is one."""
@@ -400,6 +469,18 @@ class Diagnosis(google.protobuf.message.Message):
     def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[rankwatch_protos.v1.failure_pb2.Finding]:
         """Findings that are open, or were when the run ended."""
 
+    @property
+    def well_since_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Set if the headline only says that nothing has failed yet: when the job or run was created."""
+
+    @property
+    def superseded_kinds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[rankwatch_protos.v1.failure_pb2.FindingKind.ValueType]:
+        """Findings of these kinds say less than a failure does, and need not be shown."""
+
+    @property
+    def warned_kinds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[rankwatch_protos.v1.failure_pb2.FindingKind.ValueType]:
+        """Findings of these kinds warned of the first failure. Their advice comes too late."""
+
     def __init__(
         self,
         *,
@@ -407,11 +488,89 @@ class Diagnosis(google.protobuf.message.Message):
         run: rankwatch_protos.v1.run_pb2.Run | None = ...,
         failures: collections.abc.Iterable[rankwatch_protos.v1.failure_pb2.Failure] | None = ...,
         findings: collections.abc.Iterable[rankwatch_protos.v1.failure_pb2.Finding] | None = ...,
+        headline: builtins.str = ...,
+        current_failure_id: builtins.str = ...,
+        state: builtins.str = ...,
+        about_job: builtins.bool = ...,
+        well_since_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        superseded_kinds: collections.abc.Iterable[rankwatch_protos.v1.failure_pb2.FindingKind.ValueType] | None = ...,
+        warned_kinds: collections.abc.Iterable[rankwatch_protos.v1.failure_pb2.FindingKind.ValueType] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["job", b"job", "run", b"run"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["failures", b"failures", "findings", b"findings", "job", b"job", "run", b"run"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["job", b"job", "run", b"run", "well_since_time", b"well_since_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["about_job", b"about_job", "current_failure_id", b"current_failure_id", "failures", b"failures", "findings", b"findings", "headline", b"headline", "job", b"job", "run", b"run", "state", b"state", "superseded_kinds", b"superseded_kinds", "warned_kinds", b"warned_kinds", "well_since_time", b"well_since_time"]) -> None: ...
 
 global___Diagnosis = Diagnosis
+
+@typing.final
+class ListDiagnosesRequest(google.protobuf.message.Message):
+    """Asks for a page of runs, and of jobs that have no run."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    STATES_FIELD_NUMBER: builtins.int
+    SEARCH_FIELD_NUMBER: builtins.int
+    SESSION_IDS_FIELD_NUMBER: builtins.int
+    SINCE_TIME_FIELD_NUMBER: builtins.int
+    page_size: builtins.int
+    """The most to return: 100 by default, 1,000 at most. A page of large items may hold fewer."""
+    page_token: builtins.str
+    """`next_page_token` of the page before."""
+    search: builtins.str
+    """Only those whose id, name or job id holds this text, in any letter case."""
+    @property
+    def states(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[rankwatch_protos.v1.run_pb2.RunState.ValueType]:
+        """Only those in one of these states. A job that is stopping counts as RUNNING, and the last
+        run of a job that failed counts as FAILED too.
+        """
+
+    @property
+    def session_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Only those of these sessions: 100 at most."""
+
+    @property
+    def since_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Only those created at or after this time."""
+
+    def __init__(
+        self,
+        *,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+        states: collections.abc.Iterable[rankwatch_protos.v1.run_pb2.RunState.ValueType] | None = ...,
+        search: builtins.str = ...,
+        session_ids: collections.abc.Iterable[builtins.str] | None = ...,
+        since_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["since_time", b"since_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "search", b"search", "session_ids", b"session_ids", "since_time", b"since_time", "states", b"states"]) -> None: ...
+
+global___ListDiagnosesRequest = ListDiagnosesRequest
+
+@typing.final
+class ListDiagnosesResponse(google.protobuf.message.Message):
+    """A page of diagnoses."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DIAGNOSES_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Gets the next page. Empty on the last."""
+    @property
+    def diagnoses(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Diagnosis]:
+        """Each has only its first failure, and no evidence, advice, tracebacks or victims."""
+
+    def __init__(
+        self,
+        *,
+        diagnoses: collections.abc.Iterable[global___Diagnosis] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["diagnoses", b"diagnoses", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListDiagnosesResponse = ListDiagnosesResponse
 
 @typing.final
 class GetPlacementRequest(google.protobuf.message.Message):
@@ -446,22 +605,29 @@ class GetStacksRequest(google.protobuf.message.Message):
     RUN_ID_FIELD_NUMBER: builtins.int
     ATTEMPT_FIELD_NUMBER: builtins.int
     KEPT_FIELD_NUMBER: builtins.int
+    RANK_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     attempt: builtins.int
     """The attempt's number. By default the latest; for kept stacks, the latest that has any."""
     kept: builtins.bool
     """Those kept from the latest stall, as for an attempt that has ended."""
+    rank: builtins.int
+    """Of live workers, read only this rank. Kept stacks come whole."""
     def __init__(
         self,
         *,
         run_id: builtins.str = ...,
         attempt: builtins.int | None = ...,
         kept: builtins.bool = ...,
+        rank: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_attempt", b"_attempt", "attempt", b"attempt"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "kept", b"kept", "run_id", b"run_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "rank", b"rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "kept", b"kept", "rank", b"rank", "run_id", b"run_id"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_attempt", b"_attempt"]) -> typing.Literal["attempt"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_rank", b"_rank"]) -> typing.Literal["rank"] | None: ...
 
 global___GetStacksRequest = GetStacksRequest
 
@@ -475,6 +641,7 @@ class TakeProfileRequest(google.protobuf.message.Message):
     RANK_FIELD_NUMBER: builtins.int
     SECONDS_FIELD_NUMBER: builtins.int
     TORCH_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     rank: builtins.int
@@ -483,6 +650,8 @@ class TakeProfileRequest(google.protobuf.message.Message):
     """For how long: 300 at most. A flame graph takes whole seconds."""
     torch: builtins.bool
     """A torch.profiler trace, in place of a CPU flame graph."""
+    attempt: builtins.int
+    """Refuse if this is not the latest attempt, since the rank is then another process."""
     def __init__(
         self,
         *,
@@ -490,9 +659,13 @@ class TakeProfileRequest(google.protobuf.message.Message):
         rank: builtins.int | None = ...,
         seconds: builtins.float = ...,
         torch: builtins.bool = ...,
+        attempt: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_rank", b"_rank", "rank", b"rank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_rank", b"_rank", "rank", b"rank", "run_id", b"run_id", "seconds", b"seconds", "torch", b"torch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "rank", b"rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "rank", b"rank", "run_id", b"run_id", "seconds", b"seconds", "torch", b"torch"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_attempt", b"_attempt"]) -> typing.Literal["attempt"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_rank", b"_rank"]) -> typing.Literal["rank"] | None: ...
 
 global___TakeProfileRequest = TakeProfileRequest
@@ -670,6 +843,151 @@ class LogChunk(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_note", b"_note"]) -> typing.Literal["note"] | None: ...
 
 global___LogChunk = LogChunk
+
+@typing.final
+class GetLogLinesRequest(google.protobuf.message.Message):
+    """Asks for lines of one log file: its last, unless an offset is given. The log is the driver's,
+    unless a rank or the controller is named.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    RANK_FIELD_NUMBER: builtins.int
+    CONTROLLER_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    ERRORS_FIELD_NUMBER: builtins.int
+    AFTER_OFFSET_FIELD_NUMBER: builtins.int
+    BEFORE_OFFSET_FIELD_NUMBER: builtins.int
+    SEARCH_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run, or a job that has none."""
+    rank: builtins.int
+    """Read this rank's log."""
+    controller: builtins.bool
+    """Read the controller's log."""
+    attempt: builtins.int
+    """With `rank`, the attempt's number. The latest by default."""
+    errors: builtins.bool
+    """Read its errors and not its output, where those are two files."""
+    after_offset: builtins.int
+    """The lines that follow: `end_offset` of an earlier answer, or a line's `offset`. If the file
+    has since become shorter than that, its last lines come.
+    """
+    before_offset: builtins.int
+    """The lines that precede: `start_offset` of an earlier answer, or a line's `offset`."""
+    search: builtins.str
+    """Only lines that hold this text, in any letter case: 200 characters at most."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        rank: builtins.int | None = ...,
+        controller: builtins.bool = ...,
+        attempt: builtins.int | None = ...,
+        errors: builtins.bool = ...,
+        after_offset: builtins.int | None = ...,
+        before_offset: builtins.int | None = ...,
+        search: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_after_offset", b"_after_offset", "_attempt", b"_attempt", "_before_offset", b"_before_offset", "_rank", b"_rank", "after_offset", b"after_offset", "attempt", b"attempt", "before_offset", b"before_offset", "rank", b"rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_after_offset", b"_after_offset", "_attempt", b"_attempt", "_before_offset", b"_before_offset", "_rank", b"_rank", "after_offset", b"after_offset", "attempt", b"attempt", "before_offset", b"before_offset", "controller", b"controller", "errors", b"errors", "rank", b"rank", "run_id", b"run_id", "search", b"search"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_after_offset", b"_after_offset"]) -> typing.Literal["after_offset"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_attempt", b"_attempt"]) -> typing.Literal["attempt"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_before_offset", b"_before_offset"]) -> typing.Literal["before_offset"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_rank", b"_rank"]) -> typing.Literal["rank"] | None: ...
+
+global___GetLogLinesRequest = GetLogLinesRequest
+
+@typing.final
+class LogLines(google.protobuf.message.Message):
+    """The lines in one part of a file. A call reads about 4 MiB and returns 500 lines or 256 KiB at
+    most, so a search goes on with further calls.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LINES_FIELD_NUMBER: builtins.int
+    START_OFFSET_FIELD_NUMBER: builtins.int
+    END_OFFSET_FIELD_NUMBER: builtins.int
+    AT_END_FIELD_NUMBER: builtins.int
+    PATH_FIELD_NUMBER: builtins.int
+    FIRST_OFFSET_FIELD_NUMBER: builtins.int
+    SIZE_BYTES_FIELD_NUMBER: builtins.int
+    ENDED_FIELD_NUMBER: builtins.int
+    NOTE_FIELD_NUMBER: builtins.int
+    start_offset: builtins.int
+    """Where the part begins."""
+    end_offset: builtins.int
+    """Where it ends, or where its unfinished line begins."""
+    at_end: builtins.bool
+    """Nothing follows it yet."""
+    path: builtins.str
+    """The file, on its node."""
+    first_offset: builtins.int
+    """Where what can be read begins: 0, except in a kept tail."""
+    size_bytes: builtins.int
+    """Where what can be read ends."""
+    ended: builtins.bool
+    """Nothing more will be written."""
+    note: builtins.str
+    """Set when the lines are from the tail that the server has kept: why, and what is missing."""
+    @property
+    def lines(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LogLine]:
+        """The lines, in the file's order. Ray's notes to its own log monitor are left out."""
+
+    def __init__(
+        self,
+        *,
+        lines: collections.abc.Iterable[global___LogLine] | None = ...,
+        start_offset: builtins.int = ...,
+        end_offset: builtins.int = ...,
+        at_end: builtins.bool = ...,
+        path: builtins.str = ...,
+        first_offset: builtins.int = ...,
+        size_bytes: builtins.int = ...,
+        ended: builtins.bool = ...,
+        note: builtins.str | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_note", b"_note", "note", b"note"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_note", b"_note", "at_end", b"at_end", "end_offset", b"end_offset", "ended", b"ended", "first_offset", b"first_offset", "lines", b"lines", "note", b"note", "path", b"path", "size_bytes", b"size_bytes", "start_offset", b"start_offset"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_note", b"_note"]) -> typing.Literal["note"] | None: ...
+
+global___LogLines = LogLines
+
+@typing.final
+class LogLine(google.protobuf.message.Message):
+    """A line, without secrets, colour codes and what a carriage return has overwritten."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OFFSET_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    CONTINUES_FIELD_NUMBER: builtins.int
+    UNFINISHED_FIELD_NUMBER: builtins.int
+    offset: builtins.int
+    """Its position in the file."""
+    text: builtins.str
+    """Its text."""
+    continues: builtins.bool
+    """It is a piece of a long line, of 8 KiB at most, and the next goes on from it."""
+    unfinished: builtins.bool
+    """It is the last and has no newline yet. The next answer begins with what takes its place."""
+    def __init__(
+        self,
+        *,
+        offset: builtins.int = ...,
+        text: builtins.str = ...,
+        continues: builtins.bool = ...,
+        unfinished: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["continues", b"continues", "offset", b"offset", "text", b"text", "unfinished", b"unfinished"]) -> None: ...
+
+global___LogLine = LogLine
 
 @typing.final
 class WatchRunRequest(google.protobuf.message.Message):

@@ -7,6 +7,7 @@ from rankwatch_protos.v1 import placement_pb2 as rankwatch__protos_dot_v1_dot_pl
 from rankwatch_protos.v1 import run_pb2 as rankwatch__protos_dot_v1_dot_run__pb2
 from rankwatch_protos.v1 import run_service_pb2 as rankwatch__protos_dot_v1_dot_run__service__pb2
 from rankwatch_protos.v1 import stacks_pb2 as rankwatch__protos_dot_v1_dot_stacks__pb2
+from rankwatch_protos.v1 import timeline_pb2 as rankwatch__protos_dot_v1_dot_timeline__pb2
 
 
 class RunServiceStub(object):
@@ -45,6 +46,11 @@ class RunServiceStub(object):
                 request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListReportsRequest.SerializeToString,
                 response_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListReportsResponse.FromString,
                 )
+        self.GetReportTimelines = channel.unary_unary(
+                '/rankwatch.v1.RunService/GetReportTimelines',
+                request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetReportTimelinesRequest.SerializeToString,
+                response_deserializer=rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.FromString,
+                )
         self.ListFailures = channel.unary_unary(
                 '/rankwatch.v1.RunService/ListFailures',
                 request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListFailuresRequest.SerializeToString,
@@ -54,6 +60,11 @@ class RunServiceStub(object):
                 '/rankwatch.v1.RunService/GetDiagnosis',
                 request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetDiagnosisRequest.SerializeToString,
                 response_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.Diagnosis.FromString,
+                )
+        self.ListDiagnoses = channel.unary_unary(
+                '/rankwatch.v1.RunService/ListDiagnoses',
+                request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListDiagnosesRequest.SerializeToString,
+                response_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListDiagnosesResponse.FromString,
                 )
         self.GetPlacement = channel.unary_unary(
                 '/rankwatch.v1.RunService/GetPlacement',
@@ -84,6 +95,11 @@ class RunServiceStub(object):
                 '/rankwatch.v1.RunService/StreamLog',
                 request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.StreamLogRequest.SerializeToString,
                 response_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.LogChunk.FromString,
+                )
+        self.GetLogLines = channel.unary_unary(
+                '/rankwatch.v1.RunService/GetLogLines',
+                request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetLogLinesRequest.SerializeToString,
+                response_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.LogLines.FromString,
                 )
         self.WatchRun = channel.unary_stream(
                 '/rankwatch.v1.RunService/WatchRun',
@@ -137,6 +153,13 @@ class RunServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetReportTimelines(self, request, context):
+        """Returns a run's reported metrics over time, thinned, with one stretch for each attempt.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListFailures(self, request, context):
         """Lists failures, newest first.
         """
@@ -146,6 +169,13 @@ class RunServiceServicer(object):
 
     def GetDiagnosis(self, request, context):
         """Says what went wrong with a run, or with a job that made none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDiagnoses(self, request, context):
+        """Says in brief how each run stands, and each job that has no run, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -194,6 +224,13 @@ class RunServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetLogLines(self, request, context):
+        """Returns some lines of one log file as a terminal would show them, or searches it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WatchRun(self, request, context):
         """Streams a run's changes from its beginning, and ends once it has settled. Given a job, it
         streams the job and all its runs.
@@ -237,6 +274,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     request_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListReportsRequest.FromString,
                     response_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListReportsResponse.SerializeToString,
             ),
+            'GetReportTimelines': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReportTimelines,
+                    request_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetReportTimelinesRequest.FromString,
+                    response_serializer=rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.SerializeToString,
+            ),
             'ListFailures': grpc.unary_unary_rpc_method_handler(
                     servicer.ListFailures,
                     request_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListFailuresRequest.FromString,
@@ -246,6 +288,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.GetDiagnosis,
                     request_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetDiagnosisRequest.FromString,
                     response_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.Diagnosis.SerializeToString,
+            ),
+            'ListDiagnoses': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDiagnoses,
+                    request_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListDiagnosesRequest.FromString,
+                    response_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListDiagnosesResponse.SerializeToString,
             ),
             'GetPlacement': grpc.unary_unary_rpc_method_handler(
                     servicer.GetPlacement,
@@ -276,6 +323,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.StreamLog,
                     request_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.StreamLogRequest.FromString,
                     response_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.LogChunk.SerializeToString,
+            ),
+            'GetLogLines': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLogLines,
+                    request_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetLogLinesRequest.FromString,
+                    response_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.LogLines.SerializeToString,
             ),
             'WatchRun': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchRun,
@@ -385,6 +437,23 @@ class RunService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def GetReportTimelines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.RunService/GetReportTimelines',
+            rankwatch__protos_dot_v1_dot_run__service__pb2.GetReportTimelinesRequest.SerializeToString,
+            rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def ListFailures(request,
             target,
             options=(),
@@ -415,6 +484,23 @@ class RunService(object):
         return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.RunService/GetDiagnosis',
             rankwatch__protos_dot_v1_dot_run__service__pb2.GetDiagnosisRequest.SerializeToString,
             rankwatch__protos_dot_v1_dot_run__service__pb2.Diagnosis.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListDiagnoses(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.RunService/ListDiagnoses',
+            rankwatch__protos_dot_v1_dot_run__service__pb2.ListDiagnosesRequest.SerializeToString,
+            rankwatch__protos_dot_v1_dot_run__service__pb2.ListDiagnosesResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -517,6 +603,23 @@ class RunService(object):
         return grpc.experimental.unary_stream(request, target, '/rankwatch.v1.RunService/StreamLog',
             rankwatch__protos_dot_v1_dot_run__service__pb2.StreamLogRequest.SerializeToString,
             rankwatch__protos_dot_v1_dot_run__service__pb2.LogChunk.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetLogLines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.RunService/GetLogLines',
+            rankwatch__protos_dot_v1_dot_run__service__pb2.GetLogLinesRequest.SerializeToString,
+            rankwatch__protos_dot_v1_dot_run__service__pb2.LogLines.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

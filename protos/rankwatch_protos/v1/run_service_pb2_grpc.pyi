@@ -12,6 +12,7 @@ import rankwatch_protos.v1.placement_pb2
 import rankwatch_protos.v1.run_pb2
 import rankwatch_protos.v1.run_service_pb2
 import rankwatch_protos.v1.stacks_pb2
+import rankwatch_protos.v1.timeline_pb2
 import typing
 
 _T = typing.TypeVar("_T")
@@ -57,6 +58,12 @@ class RunServiceStub:
     ]
     """Lists a run's reported metrics and checkpoints, oldest first."""
 
+    GetReportTimelines: grpc.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.run_service_pb2.GetReportTimelinesRequest,
+        rankwatch_protos.v1.timeline_pb2.Timelines,
+    ]
+    """Returns a run's reported metrics over time, thinned, with one stretch for each attempt."""
+
     ListFailures: grpc.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.run_service_pb2.ListFailuresRequest,
         rankwatch_protos.v1.run_service_pb2.ListFailuresResponse,
@@ -68,6 +75,12 @@ class RunServiceStub:
         rankwatch_protos.v1.run_service_pb2.Diagnosis,
     ]
     """Says what went wrong with a run, or with a job that made none."""
+
+    ListDiagnoses: grpc.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.run_service_pb2.ListDiagnosesRequest,
+        rankwatch_protos.v1.run_service_pb2.ListDiagnosesResponse,
+    ]
+    """Says in brief how each run stands, and each job that has no run, newest first."""
 
     GetPlacement: grpc.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.run_service_pb2.GetPlacementRequest,
@@ -106,6 +119,12 @@ class RunServiceStub:
         rankwatch_protos.v1.run_service_pb2.LogChunk,
     ]
     """Streams the log of a driver, a controller or a rank."""
+
+    GetLogLines: grpc.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.run_service_pb2.GetLogLinesRequest,
+        rankwatch_protos.v1.run_service_pb2.LogLines,
+    ]
+    """Returns some lines of one log file as a terminal would show them, or searches it."""
 
     WatchRun: grpc.UnaryStreamMultiCallable[
         rankwatch_protos.v1.run_service_pb2.WatchRunRequest,
@@ -156,6 +175,12 @@ class RunServiceAsyncStub:
     ]
     """Lists a run's reported metrics and checkpoints, oldest first."""
 
+    GetReportTimelines: grpc.aio.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.run_service_pb2.GetReportTimelinesRequest,
+        rankwatch_protos.v1.timeline_pb2.Timelines,
+    ]
+    """Returns a run's reported metrics over time, thinned, with one stretch for each attempt."""
+
     ListFailures: grpc.aio.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.run_service_pb2.ListFailuresRequest,
         rankwatch_protos.v1.run_service_pb2.ListFailuresResponse,
@@ -167,6 +192,12 @@ class RunServiceAsyncStub:
         rankwatch_protos.v1.run_service_pb2.Diagnosis,
     ]
     """Says what went wrong with a run, or with a job that made none."""
+
+    ListDiagnoses: grpc.aio.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.run_service_pb2.ListDiagnosesRequest,
+        rankwatch_protos.v1.run_service_pb2.ListDiagnosesResponse,
+    ]
+    """Says in brief how each run stands, and each job that has no run, newest first."""
 
     GetPlacement: grpc.aio.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.run_service_pb2.GetPlacementRequest,
@@ -205,6 +236,12 @@ class RunServiceAsyncStub:
         rankwatch_protos.v1.run_service_pb2.LogChunk,
     ]
     """Streams the log of a driver, a controller or a rank."""
+
+    GetLogLines: grpc.aio.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.run_service_pb2.GetLogLinesRequest,
+        rankwatch_protos.v1.run_service_pb2.LogLines,
+    ]
+    """Returns some lines of one log file as a terminal would show them, or searches it."""
 
     WatchRun: grpc.aio.UnaryStreamMultiCallable[
         rankwatch_protos.v1.run_service_pb2.WatchRunRequest,
@@ -266,6 +303,14 @@ class RunServiceServicer(metaclass=abc.ABCMeta):
         """Lists a run's reported metrics and checkpoints, oldest first."""
 
     @abc.abstractmethod
+    def GetReportTimelines(
+        self,
+        request: rankwatch_protos.v1.run_service_pb2.GetReportTimelinesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rankwatch_protos.v1.timeline_pb2.Timelines, collections.abc.Awaitable[rankwatch_protos.v1.timeline_pb2.Timelines]]:
+        """Returns a run's reported metrics over time, thinned, with one stretch for each attempt."""
+
+    @abc.abstractmethod
     def ListFailures(
         self,
         request: rankwatch_protos.v1.run_service_pb2.ListFailuresRequest,
@@ -280,6 +325,14 @@ class RunServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[rankwatch_protos.v1.run_service_pb2.Diagnosis, collections.abc.Awaitable[rankwatch_protos.v1.run_service_pb2.Diagnosis]]:
         """Says what went wrong with a run, or with a job that made none."""
+
+    @abc.abstractmethod
+    def ListDiagnoses(
+        self,
+        request: rankwatch_protos.v1.run_service_pb2.ListDiagnosesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rankwatch_protos.v1.run_service_pb2.ListDiagnosesResponse, collections.abc.Awaitable[rankwatch_protos.v1.run_service_pb2.ListDiagnosesResponse]]:
+        """Says in brief how each run stands, and each job that has no run, newest first."""
 
     @abc.abstractmethod
     def GetPlacement(
@@ -330,6 +383,14 @@ class RunServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[rankwatch_protos.v1.run_service_pb2.LogChunk], collections.abc.AsyncIterator[rankwatch_protos.v1.run_service_pb2.LogChunk]]:
         """Streams the log of a driver, a controller or a rank."""
+
+    @abc.abstractmethod
+    def GetLogLines(
+        self,
+        request: rankwatch_protos.v1.run_service_pb2.GetLogLinesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rankwatch_protos.v1.run_service_pb2.LogLines, collections.abc.Awaitable[rankwatch_protos.v1.run_service_pb2.LogLines]]:
+        """Returns some lines of one log file as a terminal would show them, or searches it."""
 
     @abc.abstractmethod
     def WatchRun(

@@ -10,9 +10,12 @@ from rankwatch_protos.v1.placement_pb2 import Placement
 from rankwatch_protos.v1.run_pb2 import Run
 from rankwatch_protos.v1.run_service_pb2_grpc import RunServiceServicer
 from rankwatch_protos.v1.stacks_pb2 import Profile, Stacks
+from rankwatch_protos.v1.timeline_pb2 import Timelines
 from rankwatch_server.logs.reader import LogReader
 from rankwatch_server.queries import actions, export, history, live, placement, watch
+from rankwatch_server.queries.diagnoses import list_diagnoses
 from rankwatch_server.queries.references import resolve_node
+from rankwatch_server.queries.report_timelines import ReportTimelines
 from rankwatch_server.stacks.taker import StackTaker
 from rankwatch_server.store.database import Database
 from rankwatch_server.tracking.tracker import Tracker
@@ -26,6 +29,7 @@ class RunService(RunServiceServicer):
         self._saver = tracker.saver
         self._logs = logs
         self._stacks = stacks
+        self._reports = ReportTimelines()
 
     async def GetRun(self, request: pb.GetRunRequest, context: object) -> Run:
         run = await self._db.read(lambda db: history.get_run(db, request.run_id))
@@ -56,6 +60,11 @@ class RunService(RunServiceServicer):
     ) -> pb.ListReportsResponse:
         return await self._db.read(lambda db: history.list_reports(db, request))
 
+    async def GetReportTimelines(
+        self, request: pb.GetReportTimelinesRequest, context: object
+    ) -> Timelines:
+        return await self._db.read(lambda db: self._reports.get(db, request))
+
     async def ListFailures(
         self, request: pb.ListFailuresRequest, context: object
     ) -> pb.ListFailuresResponse:
@@ -64,6 +73,13 @@ class RunService(RunServiceServicer):
 
     async def GetDiagnosis(self, request: pb.GetDiagnosisRequest, context: object) -> pb.Diagnosis:
         return await self._db.read(lambda db: history.diagnosis(db, request.run_id))
+
+    async def ListDiagnoses(
+        self, request: pb.ListDiagnosesRequest, context: object
+    ) -> pb.ListDiagnosesResponse:
+        response = await self._db.read(lambda db: list_diagnoses(db, request))
+        live.add_goodput((each.run for each in response.diagnoses), self._tracker)
+        return response
 
     async def GetPlacement(self, request: pb.GetPlacementRequest, context: object) -> Placement:
         return await placement.get_placement(self._db, self._tracker, request)
@@ -93,6 +109,9 @@ class RunService(RunServiceServicer):
         async with contextlib.aclosing(self._logs.stream(request)) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+    async def GetLogLines(self, request: pb.GetLogLinesRequest, context: object) -> pb.LogLines:
+        return await self._logs.lines(request)
 
     def WatchRun(
         self, request: pb.WatchRunRequest, context: object

@@ -9,7 +9,8 @@ from rankwatch_protos.v1.records_pb2 import KeptFile
 from rankwatch_server.errors import FailedPrecondition
 from rankwatch_server.links import Links
 from rankwatch_server.logs.secrets import Secrets, masked
-from rankwatch_server.logs.tails import tail_of
+from rankwatch_server.logs.tails import part_of, tail_of
+from rankwatch_server.logs.window import OpenFile
 
 
 class FileRefused(FailedPrecondition):
@@ -59,14 +60,32 @@ class LogFile:
 
     async def tail(self, most_bytes: int) -> KeptFile:
         size = await self.start_of_lines(0)
-        base, data = max(0, size - most_bytes - self._secrets.margin - 1), b""
-        while base + len(data) < size:
+        base = max(0, size - most_bytes - self._secrets.margin - 1)
+        data = await self._bytes(base, size)
+        return await asyncio.to_thread(tail_of, self._path, base, data, most_bytes, self._secrets)
+
+    async def open(self, *, ended: bool) -> OpenFile:
+        size, margin = await self.start_of_lines(0), self._secrets.margin
+
+        async def read(start: int, end: int) -> KeptFile:
+            base, stop = max(0, start - margin), min(size, end + margin)
+            data, is_whole = await self._bytes(base, stop), ended and stop == size
+            part = await asyncio.to_thread(
+                part_of, self._path, base, data, start - base, self._secrets, is_whole=is_whole
+            )
+            part.data = part.data[: end - start]
+            return part
+
+        return OpenFile(self._path, 0, size, ended, read)
+
+    async def _bytes(self, base: int, end: int) -> bytes:
+        data = b""
+        while base + len(data) < end:
             log = await self._ask(ReadLog(offset=base + len(data)))
             if log.offset != base + len(data) or not log.data:
                 raise FileRefused(f"{self._path}: it shrank while it was read")
             data += log.data
-        data = data[: size - base]
-        return await asyncio.to_thread(tail_of, self._path, base, data, most_bytes, self._secrets)
+        return data[: end - base]
 
     async def _ask(self, wanted: ReadLog) -> LogData:
         wanted.path = self._path

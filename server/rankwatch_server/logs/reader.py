@@ -5,18 +5,24 @@ import contextlib
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 
-from rankwatch_protos.limits import LOG_BYTES_PER_SECOND
+from rankwatch_protos.limits import LOG_BYTES_PER_SECOND, LOG_SEARCH_CHARACTERS
 from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1.records_pb2 import KeptFile
-from rankwatch_protos.v1.run_service_pb2 import LogChunk, StreamLogRequest
-from rankwatch_server.errors import FailedPrecondition
+from rankwatch_protos.v1.run_service_pb2 import (
+    GetLogLinesRequest,
+    LogChunk,
+    LogLines,
+    StreamLogRequest,
+)
+from rankwatch_server.errors import FailedPrecondition, InvalidArgument
 from rankwatch_server.launch.ray_api import RayApi, RayUnavailable
 from rankwatch_server.links import Links
 from rankwatch_server.logs.files import LogFile
 from rankwatch_server.logs.ledger import Kept, find_kept
 from rankwatch_server.logs.secrets import Secrets, masked
 from rankwatch_server.logs.sources import RAY_PATH, Source, find_source
-from rankwatch_server.logs.tails import LATEST_ATTEMPTS, start_of_lines, text_of
+from rankwatch_server.logs.tails import LATEST_ATTEMPTS, part_of, start_of_lines, text_of
+from rankwatch_server.logs.window import OpenFile, open_copy, read_window
 from rankwatch_server.quotas import Throttle
 from rankwatch_server.store.database import Database
 
@@ -36,6 +42,19 @@ class LogReader:
             async for chunk in chunks:
                 yield chunk
                 await throttle.spend(chunk.ByteSize())
+
+    async def lines(self, request: GetLogLinesRequest) -> LogLines:
+        source = await self._db.read(functools.partial(find_source, request=_process(request)))
+        try:
+            path = _known_paths(source)[-1 if request.errors else 0]
+            file = LogFile(self._links, source.node_id, path, Secrets(source.fingerprints))
+            return await read_window(await file.open(ended=source.ended), request)
+        except FailedPrecondition as error:
+            copy, note = await self._open_copy(source, request.errors, str(error))
+        found = await read_window(copy, request)
+        if note:
+            found.note = note
+        return found
 
     async def _chunks(self, request: StreamLogRequest) -> AsyncGenerator[LogChunk, None]:
         offsets = dict(request.resume_offsets)
@@ -59,12 +78,7 @@ class LogReader:
     async def _from_agent(
         self, source: Source, offsets: dict[str, int], lines: int | None
     ) -> AsyncIterator[LogChunk]:
-        if not source.paths:
-            state = (
-                "was not seen by any agent" if source.ended else "has not been seen to start yet"
-            )
-            raise FailedPrecondition(f"it {state}")
-        for path in source.paths:
+        for path in _known_paths(source):
             file = LogFile(self._links, source.node_id, path, Secrets(source.fingerprints))
             if path not in offsets and lines is not None:
                 offsets[path] = await file.start_of_lines(lines)
@@ -75,6 +89,29 @@ class LogReader:
     async def _from_elsewhere(
         self, source: Source, offsets: dict[str, int], lines: int | None, trouble: str
     ) -> list[LogChunk]:
+        copy = await self._copy(source, trouble)
+        if isinstance(copy, Kept):
+            return list(_kept_chunks(source, copy, offsets, lines, trouble))
+        return await asyncio.to_thread(list, _ray_chunks(source, copy, offsets, lines))
+
+    async def _open_copy(self, source: Source, errors: bool, trouble: str) -> tuple[OpenFile, str]:
+        """With its note, if it is a kept tail."""
+        copy = await self._copy(source, trouble)
+        if isinstance(copy, str):
+            data, secrets = copy.encode(errors="replace"), Secrets(source.fingerprints)
+            whole = await asyncio.to_thread(
+                part_of, RAY_PATH, 0, data, 0, secrets, is_whole=source.ended
+            )
+            return open_copy(whole, ended=source.ended), ""
+        files = list(copy.log.files)
+        if len(source.paths) > 1:
+            files = [file for file in files if file.path == source.paths[errors]]
+        if not files:
+            raise _unreadable(source, copy, trouble)
+        return open_copy(files[-1], ended=source.ended), _note(copy, files[-1:], trouble)
+
+    async def _copy(self, source: Source, trouble: str) -> Kept | str:
+        """What was kept, or a driver's text from Ray."""
         try:
             text = await self._ray.log(source.driver_of) if source.driver_of else None
         except RayUnavailable:
@@ -82,11 +119,35 @@ class LogReader:
         kept = await self._db.read(lambda db: find_kept(db, source.key))
         # Ray gives an empty text for a file that has gone.
         if kept and kept.log.files and not text:
-            return list(_kept_chunks(source, kept, offsets, lines, trouble))
+            return kept
         if text is None:
-            why = _why_none(source, kept)
-            raise FailedPrecondition(f"can't read the log of {source.who}: {trouble}{why}")
-        return await asyncio.to_thread(list, _ray_chunks(source, text, offsets, lines))
+            raise _unreadable(source, kept, trouble)
+        return text
+
+
+def _process(request: GetLogLinesRequest) -> StreamLogRequest:
+    if request.HasField("after_offset") and request.HasField("before_offset"):
+        raise InvalidArgument("give after_offset or before_offset, not both")
+    if len(request.search) > LOG_SEARCH_CHARACTERS:
+        raise InvalidArgument(f"search: must be {LOG_SEARCH_CHARACTERS} characters at most")
+    return StreamLogRequest(
+        run_id=request.run_id,
+        controller=request.controller,
+        rank=request.rank if request.HasField("rank") else None,
+        attempt=request.attempt if request.HasField("attempt") else None,
+    )
+
+
+def _known_paths(source: Source) -> tuple[str, ...]:
+    if not source.paths:
+        state = "was not seen by any agent" if source.ended else "has not been seen to start yet"
+        raise FailedPrecondition(f"it {state}")
+    return source.paths
+
+
+def _unreadable(source: Source, kept: Kept | None, trouble: str) -> FailedPrecondition:
+    why = _why_none(source, kept)
+    return FailedPrecondition(f"can't read the log of {source.who}: {trouble}{why}")
 
 
 def _ray_chunks(
@@ -114,15 +175,20 @@ def _kept_chunks(
     # A driver has one file, which has another name where it came from Ray.
     known = max(offsets.values()) if source.driver_of and offsets else None
     starts = [offsets.get(file.path, known) for file in files]
+    note = _note(kept, files, trouble)
+    for file, start in zip(files, starts, strict=True):
+        text = text_of(file, start or 0, lines if start is None else None)
+        end = max(start or 0, file.offset + len(file.data))
+        yield LogChunk(path=file.path, text=text, end_offset=end, note=note)
+
+
+def _note(kept: Kept, files: Sequence[KeptFile], trouble: str) -> str:
     note = f"{trouble}, so this is {_extent(files)}"
     if kept.log.error:
         note += f". The last try to fetch it failed ({kept.log.error})"
     elif kept.may_lack_end:
         note += ". Its last lines may be missing"
-    for file, start in zip(files, starts, strict=True):
-        text = text_of(file, start or 0, lines if start is None else None)
-        end = max(start or 0, file.offset + len(file.data))
-        yield LogChunk(path=file.path, text=text, end_offset=end, note=note)
+    return note
 
 
 def _extent(files: Sequence[KeptFile]) -> str:

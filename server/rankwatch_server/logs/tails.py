@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from rankwatch_protos.v1.records_pb2 import KeptFile
-from rankwatch_server.logs.secrets import Secrets, masked
+from rankwatch_server.logs.secrets import Secrets, Span, masked
 
 # For each file of the driver, the controller and a culprit. A process has two at most.
 LARGE_BYTES = 256 << 10
@@ -45,8 +45,13 @@ def tail_of(path: str, base: int, data: bytes, most_bytes: int, secrets: Secrets
     start = max(0, len(data) - most_bytes)
     if start:  # Begin with a whole line, unless that costs too much.
         start = data.find(b"\n", start - 1, start + most_bytes // 2) + 1 or start
+    return blanked(path, base, data, start, secrets.spans(data))
+
+
+def blanked(path: str, base: int, data: bytes, start: int, spans: Iterable[Span]) -> KeptFile:
+    """`data` from `start` on, with zeros in place of the secrets."""
     tail, bounds = bytearray(data[start:]), []
-    for first, last in secrets.spans(data):
+    for first, last in spans:
         if last > start:
             first, last = max(0, first - start), last - start
             tail[first:last] = bytes(last - first)
@@ -54,6 +59,15 @@ def tail_of(path: str, base: int, data: bytes, most_bytes: int, secrets: Secrets
     return KeptFile(
         path=path[:PATH_CHARACTERS], offset=base + start, data=bytes(tail), secret_bounds=bounds
     )
+
+
+def part_of(
+    path: str, base: int, data: bytes, start: int, secrets: Secrets, *, is_whole: bool
+) -> KeptFile:
+    """As `blanked`. Unless the file ends here for good, what may be half a secret is left out."""
+    spans = secrets.spans(data) if secrets.margin else []
+    end = len(data) if is_whole else secrets.certain(data, spans, at_end=True)
+    return blanked(path, base, data[:end], start, [span for span in spans if span[0] < end])
 
 
 def text_of(file: KeptFile, offset: int, tail_lines: int | None) -> str:

@@ -1,6 +1,7 @@
 """Queries of the database. Each takes a connection and a request, and returns the reply."""
 
 import sqlite3
+from functools import partial
 
 from rankwatch_protos.v1 import job_pb2, node_pb2, node_service_pb2
 from rankwatch_protos.v1 import run_service_pb2 as pb
@@ -49,6 +50,8 @@ def list_attempts(
     db: sqlite3.Connection, request: pb.ListAttemptsRequest
 ) -> pb.ListAttemptsResponse:
     rows = _of_run(db, "attempts", request).among("state", request.states)
+    if request.HasField("max_number"):
+        rows.where("number <= ?", request.max_number)
     page, token = rows.page(db, AttemptRecord, request, "run_id, number", descending=True)
     return pb.ListAttemptsResponse(attempts=[r.attempt for r in page], next_page_token=token)
 
@@ -64,7 +67,10 @@ def list_workers(
         attempt = attempt_number(target, request.attempt if request.HasField("attempt") else None)
     rows = Select("workers").where("run_id = ? AND attempt = ?", run_id, attempt)
     rows.among("state", request.states).equal("node_id", node_id)
-    page, token = rows.page(db, WorkerRecord, request, "run_id, attempt, rank")
+    if request.HasField("rank"):
+        rows.where("rank = ?", request.rank)
+    keep = partial(_has_text, request.search.casefold()) if request.search else None
+    page, token = rows.page(db, WorkerRecord, request, "run_id, attempt, rank", keep=keep)
     for record in page:
         if record.HasField("progress"):
             record.worker.progress.CopyFrom(record.progress)
@@ -74,7 +80,7 @@ def list_workers(
 def list_reports(db: sqlite3.Connection, request: pb.ListReportsRequest) -> pb.ListReportsResponse:
     rows = _of_run(db, "reports", request)
     rows.where("has_checkpoint >= ?", request.checkpoints_only)
-    page, token = rows.page(db, Report, request, "run_id, number")
+    page, token = rows.page(db, Report, request, "run_id, number", descending=request.newest_first)
     return pb.ListReportsResponse(reports=page, next_page_token=token)
 
 
@@ -84,6 +90,8 @@ def list_failures(
     rows = _failures_of(resolve(db, request.run_id)) if request.run_id else Select("failures")
     rows.among("cause", request.causes).equal("node_id", node_id).since(request.since_time)
     rows.equal("job_id", request.job_id and get_job(db, request.job_id).id)
+    if request.HasField("attempt"):
+        rows.where("attempt = ?", request.attempt)
     page, token = rows.page(db, Failure, request, "position", descending=True)
     return pb.ListFailuresResponse(failures=page, next_page_token=token)
 
@@ -105,6 +113,12 @@ def attempt_number(target: Target, wanted: int | None) -> int:
         has = {0: "none yet", 1: "only attempt 1"}.get(count, f"attempts 1 to {count}")
         raise NotFound(f"attempt: run {target.require_run().name} has {has}, not {wanted}")
     return wanted or count
+
+
+def _has_text(text: str, record: WorkerRecord) -> bool:
+    worker = record.worker
+    fields = worker.hostname, worker.node_ip, worker.actor_id, worker.state_details
+    return text == str(worker.pid) or any(text in field.casefold() for field in fields)
 
 
 def _of_run(

@@ -44,11 +44,17 @@ def out_of_reach(record: WorkerRecord | None, nodes: Mapping[str, Node]) -> str:
 
 
 async def capture(
-    links: Links, nodes: Mapping[str, Node], run: Run, attempt: TrackedAttempt, size: Size
+    links: Links,
+    nodes: Mapping[str, Node],
+    run: Run,
+    attempt: TrackedAttempt,
+    size: Size,
+    only: int | None = None,
 ) -> Stacks:
     grouping, take_time = Grouping(), now()
     culprits = set(attempt.record.stall.culprit_ranks)
-    batches = _batches(attempt, nodes, grouping)
+    every = {*range(attempt.record.attempt.world_size), *attempt.workers}
+    batches = _batches(attempt, sorted(every) if only is None else [only], nodes, grouping)
     batches.sort(key=lambda batch: not any(seat.rank in culprits for _, seat in batch[1]))
     unanswered = dict(enumerate(batches))
     turns = iter(list(unanswered))
@@ -69,10 +75,10 @@ async def capture(
 
 
 def _batches(
-    attempt: TrackedAttempt, nodes: Mapping[str, Node], grouping: Grouping
+    attempt: TrackedAttempt, ranks: Sequence[int], nodes: Mapping[str, Node], grouping: Grouping
 ) -> list[_Batch]:
     by_node: defaultdict[str, list[tuple[int, Seat]]] = defaultdict(list)
-    for rank in sorted({*range(attempt.record.attempt.world_size), *attempt.workers}):
+    for rank in ranks:
         record = attempt.workers.get(rank)
         worker = (record or WorkerRecord()).worker
         seat = Seat(rank, worker.hostname or worker.node_ip, bool(record and record.returned))

@@ -37,7 +37,8 @@ class StackTaker:
         target = await self._db.read(lambda db: resolve(db, request.run_id))
         run, number = target.require_run(), attempt_number(target, wanted)
         if not request.kept and (attempt := self._live(run, number)):
-            return await capture(self._links, self._tracker.nodes.by_id, run, attempt, SHOWN)
+            only = _known_rank(run, attempt, request.rank) if request.HasField("rank") else None
+            return await capture(self._links, self._tracker.nodes.by_id, run, attempt, SHOWN, only)
         if kept := await self._db.read(lambda db: _kept(db, run.id, wanted)):
             return kept
         subject = f"run {run.name}" if wanted is None else f"attempt {wanted} of run {run.name}"
@@ -53,10 +54,11 @@ class StackTaker:
         run = (await self._db.read(lambda db: resolve(db, request.run_id))).require_run()
         if (attempt := self._live(run, run.attempt_count)) is None:
             raise _no_workers(run)
-        rank, size = request.rank, max(attempt.record.attempt.world_size, len(attempt.workers))
-        if rank not in attempt.workers and not 0 <= rank < size:
-            has = "only rank 0" if size == 1 else f"ranks 0 to {size - 1}"
-            raise NotFound(f"rank: run {run.name} has {has}, not {rank}")
+        if request.HasField("attempt") and request.attempt != run.attempt_count:
+            raise FailedPrecondition(
+                f"run {run.name} is in attempt {run.attempt_count}, not {request.attempt}"
+            )
+        rank = _known_rank(run, attempt, request.rank)
         record = attempt.workers.get(rank)
         where = f" on {record.worker.hostname}" if record and record.worker.hostname else ""
         try:
@@ -73,6 +75,14 @@ class StackTaker:
             if tracked.record.run.id == run.id and (attempt := tracked.attempts.get(number)):
                 return attempt if is_live(tracked, attempt) else None
         return None
+
+
+def _known_rank(run: Run, attempt: TrackedAttempt, rank: int) -> int:
+    size = max(attempt.record.attempt.world_size, len(attempt.workers))
+    if rank not in attempt.workers and not 0 <= rank < size:
+        has = "only rank 0" if size == 1 else f"ranks 0 to {size - 1}"
+        raise NotFound(f"rank: run {run.name} has {has}, not {rank}")
+    return rank
 
 
 def _kept(db: sqlite3.Connection, run_id: str, number: int | None) -> Stacks | None:
