@@ -11,14 +11,19 @@ def text(given: Mapping[str, object], name: str) -> str:
     value = given.get(name, "")
     if not isinstance(value, str):
         raise InvalidArgument(f"{name}: must be text")
-    return value.encode(errors="replace").decode().strip()
+    return as_text(value).strip()
 
 
-def whole(given: Mapping[str, object], name: str) -> int | None:
+def as_text(value: str) -> str:
+    """Without the lone surrogates that no message can hold."""
+    return value.encode(errors="replace").decode()
+
+
+def whole(given: Mapping[str, object], name: str, largest: int = LARGEST) -> int | None:
     if not (value := text(given, name)):
         return None
-    if not (value.isascii() and value.isdigit() and len(value) <= 10 and int(value) <= LARGEST):
-        raise InvalidArgument(f"{name}: must be a whole number from 0 to {LARGEST:,}")
+    if not (value.isascii() and value.isdigit() and len(value) <= 20 and int(value) <= largest):
+        raise InvalidArgument(f"{name}: must be a whole number from 0 to {largest:,}")
     return int(value)
 
 

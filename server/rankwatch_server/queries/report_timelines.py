@@ -1,0 +1,113 @@
+"""A run's reported metrics over time, at a cost that does not grow with the run."""
+
+import sqlite3
+from array import array
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+from operator import itemgetter
+
+from rankwatch_protos.limits import TIMELINE_METRICS
+from rankwatch_protos.v1.run_pb2 import Report
+from rankwatch_protos.v1.run_service_pb2 import GetReportTimelinesRequest
+from rankwatch_protos.v1.timeline_pb2 import MEASURE_REPORTED, Timelines
+from rankwatch_protos.words import losses_first
+from rankwatch_server.errors import InvalidArgument
+from rankwatch_server.queries.references import resolve
+from rankwatch_server.queries.thinning import STEP_COUNT, Points, step_for, thin, thinned
+from rankwatch_server.store.rows import load
+
+DEFAULT_METRICS = 6
+NAMES_KEPT = 500
+RUNS_KEPT = 16
+# What one call reads, counted in values. A report costs as much again as this many.
+READ_VALUES = 100_000
+REPORT_VALUES = 8
+SAMPLED_REPORTS = 200
+
+Fresh = dict[tuple[str, int], list[tuple[float, float]]]
+"""Times and values, by metric and attempt."""
+
+
+class ReportTimelines:
+    """Remembers what it has read of the runs last asked for. Only the read thread may use it."""
+
+    def __init__(self) -> None:
+        self._digests: OrderedDict[str, Digest] = OrderedDict()
+
+    def get(self, db: sqlite3.Connection, request: GetReportTimelinesRequest) -> Timelines:
+        if (count := len(request.metric_names)) > TIMELINE_METRICS:
+            raise InvalidArgument(f"metric_names: give {TIMELINE_METRICS} at most, not {count}")
+        if (run := resolve(db, request.run_id).run) is None:
+            return Timelines()
+        digest = self._digests[run.id] = self._digests.pop(run.id, None) or Digest(run.id)
+        if len(self._digests) > RUNS_KEPT:
+            self._digests.popitem(last=False)
+        digest.catch_up(db, run.latest_report.number)
+        return digest.answer(request.metric_names)
+
+
+class Digest:
+    """A long run is first sampled from end to end, and then read in order, a part on each call."""
+
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._lines: dict[str, dict[int, Points]] = {}
+        """By metric and attempt."""
+        self._read_to = self._sampled_to = self._latest = 0
+
+    def catch_up(self, db: sqlite3.Connection, latest: int) -> None:
+        self._latest = latest
+        fresh: Fresh = defaultdict(list)
+        for report in (*self._read_on(db), *self._sample(db)):
+            time, attempt = report.report_time.ToMicroseconds() / 1e6, report.attempt
+            metrics = report.metrics
+            for name in metrics:
+                fresh[name, attempt].append((time, metrics[name]))
+        for (name, attempt), points in fresh.items():
+            if name in self._lines or len(self._lines) < NAMES_KEPT:
+                _add(self._lines.setdefault(name, {}), attempt, points)
+
+    def answer(self, wanted: Iterable[str]) -> Timelines:
+        names = losses_first(self._lines)
+        reply = Timelines(metric_names=names, unread_report_count=self._unread)
+        for name in dict.fromkeys(wanted) or names[:DEFAULT_METRICS]:
+            if line := self._lines.get(name):
+                stretches = thinned([line[attempt] for attempt in sorted(line)])
+                reply.timelines.add(measure=MEASURE_REPORTED, name=name, stretches=stretches)
+        if reply.timelines:
+            every = [points for line in self._lines.values() for points in line.values()]
+            reply.start_time.FromMicroseconds(round(min(p.times[0] for p in every) * 1e6))
+            reply.end_time.FromMicroseconds(round(max(p.times[-1] for p in every) * 1e6))
+        return reply
+
+    @property
+    def _unread(self) -> int:
+        return max(0, self._latest - self._read_to)
+
+    def _read_on(self, db: sqlite3.Connection) -> list[Report]:
+        query = "SELECT body FROM reports WHERE run_id = ? AND number > ? ORDER BY number"
+        rows = db.execute(query, (self._run_id, self._read_to))
+        reports, cost = [], 0
+        while cost < READ_VALUES and (row := rows.fetchone()):
+            reports.append(report := Report.FromString(row[0]))
+            cost += REPORT_VALUES + len(report.metrics)
+            self._read_to = report.number
+        rows.close()
+        return reports
+
+    def _sample(self, db: sqlite3.Connection) -> list[Report]:
+        after, self._sampled_to = max(self._read_to, self._sampled_to), self._latest
+        numbers = range(self._latest, after, -(self._latest // SAMPLED_REPORTS + 1))
+        query = "SELECT body FROM reports WHERE run_id = ? AND number = ?"
+        return [report for n in numbers for report in load(db, Report, query, self._run_id, n)]
+
+
+def _add(line: dict[int, Points], attempt: int, fresh: list[tuple[float, float]]) -> None:
+    """A report that was sampled is read a second time, and then takes its own place."""
+    times = {time for time, _ in fresh}
+    known = [point for point in zip(*line.get(attempt, ()), strict=True) if point[0] not in times]
+    merged = sorted(known + fresh, key=itemgetter(0))
+    points = Points(*(array("d", column) for column in zip(*merged, strict=True)))
+    if len(merged) > 4 * STEP_COUNT:
+        points = thin(points, step_for(points.times[-1] - points.times[0]))
+    line[attempt] = points
