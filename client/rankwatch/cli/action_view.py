@@ -4,36 +4,17 @@ from collections.abc import Sequence
 
 from rankwatch import models
 from rankwatch.cli.text import Cell, clock, table
-from rankwatch.models import ActionKind, ActionState
+from rankwatch.convert import to_proto
+from rankwatch.models import ActionKind
+from rankwatch_protos.actions import describe_action
+from rankwatch_protos.v1.recovery_pb2 import Action
 from rankwatch_protos.words import clean
 
 SHOWN_IN_A_VERDICT = 5
-# What is under way or was to be done, and what was done.
-WORDS = {
-    ActionKind.RESTART: ("restart after attempt {attempt}", "restarted after attempt {attempt}"),
-    ActionKind.FAIL: ("end the run in attempt {attempt}", "ended the run in attempt {attempt}"),
-    ActionKind.STOP: ("stop the job", "stopped the job"),
-    ActionKind.RELAUNCH: ("relaunch the job", "relaunched {job} as {relaunch}"),
-    ActionKind.QUARANTINE: ("quarantine {node}", "quarantined {node}"),
-    ActionKind.RELEASE: ("release {node}", "released {node}"),
-}
-OPENINGS = {
-    ActionState.PENDING: "about to ",
-    ActionState.FAILED: "could not ",
-    ActionState.SKIPPED: "did not ",
-}
 
 
 def action_line(action: models.Action) -> str:
-    words = WORDS.get(action.kind, (action.kind.name.lower(),) * 2)
-    what = words[action.state is ActionState.DONE].format(
-        attempt=action.attempt,
-        job=action.job_id,
-        relaunch=action.relaunched_as,
-        node=action.hostname,
-    )
-    details = f" ({action.details})" * bool(action.details)
-    return clean(OPENINGS.get(action.state, "") + what + details)
+    return describe_action(to_proto(Action, action))
 
 
 def action_lines(job: models.Job | None) -> list[str]:

@@ -4,17 +4,11 @@ from collections.abc import Sequence
 
 from rankwatch import models
 from rankwatch.cli.text import UNKNOWN, Cell, table
+from rankwatch_protos.goodput import goodput_parts
+from rankwatch_protos.progress import DOING, rate_of
 from rankwatch_protos.words import duration, plural
 
 HEADINGS = ["RANK", "COLLECTIVES", "REPORTS", "LAG", "WAIT", "LOAD", "REPORT", "SAVE", "NOW"]
-DOING = {
-    models.Activity.COMPUTING: "own code",
-    models.Activity.COLLECTIVE: "waiting",
-    models.Activity.LOADING: "loading",
-    models.Activity.REPORTING: "reporting",
-    models.Activity.CHECKPOINTING: "saving",
-    models.Activity.COMPILING: "compiling",
-}
 
 
 def pace_view(run: models.Run, workers: Sequence[models.Worker]) -> str:
@@ -39,15 +33,7 @@ def goodput_share(goodput: models.Goodput | None) -> str:
 
 def goodput_line(goodput: models.Goodput) -> str:
     """Such as "81% of 10m00s: 8m06s training, 12s pending, 1m42s redone"."""
-    parts = {
-        "training": goodput.training_seconds,
-        "pending": goodput.pending_seconds,
-        "starting": goodput.starting_seconds,
-        "stalled": goodput.stalled_seconds,
-        "checkpointing": goodput.checkpointing_seconds,
-        "redone": goodput.redone_seconds,
-        "unknown": goodput.unknown_seconds,
-    }
+    parts = goodput_parts(goodput)
     listed = ", ".join(f"{duration(took)} {name}" for name, took in parts.items() if round(took))
     whole = f"{goodput_share(goodput)} of {duration(goodput.total_seconds)}"
     return f"{whole}: {listed}" if listed else whole
@@ -71,7 +57,7 @@ def _row(worker: models.Worker, reports: bool) -> list[Cell]:
         _percent(shares.loading if shares else None),
         _percent(shares.reporting if shares else None) * reports,
         _percent(shares.checkpointing if shares else None),
-        DOING.get(progress.activity, now),
+        DOING.get(progress.activity.name, now),
     ]
 
 
@@ -80,8 +66,7 @@ def _count(count: int | None, rate: float | None) -> str:
         return UNKNOWN if count is None else "0"
     if rate is None:
         return f"{count} ({UNKNOWN}/s)"
-    scale, unit = (3600, "h") if 0 < rate < 1 / 60 else (60, "min") if 0 < rate < 1 else (1, "s")
-    return f"{count} ({rate * scale:.{int(rate * scale < 100)}f}/{unit})"
+    return f"{count} ({rate_of(rate)})"
 
 
 def _lag(progress: models.Progress) -> str:

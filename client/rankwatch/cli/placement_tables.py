@@ -9,6 +9,7 @@ import click
 
 from rankwatch import models
 from rankwatch.cli.text import UNKNOWN, Cell, table
+from rankwatch_protos.placements import RANGE_NOTE, memory_range, pair, telling
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.units import GIB, format_bytes
 
@@ -16,22 +17,20 @@ Row = TypeVar("Row", models.WorkerPlacement, models.NodePlacement)
 Form = Callable[[models.ResourceUse], str]
 
 LIVE = (models.AttemptState.UNSPECIFIED, models.AttemptState.PENDING, models.AttemptState.RUNNING)
-MOST_ROWS = 16
 WIDEST = 80
 LONGEST_NAME = 20
 LONGEST_RANKS = 12
 SHORT_RAY_ID = 6
-# Children that add less than this are not worth a range.
-RANGE_FACTOR = 1.05
 
 
 def placement_tables(placement: models.Placement, *, everything: bool) -> list[str]:
     if not placement.workers:
         return []
-    nodes, workers = placement.nodes, placement.workers
+    nodes: Sequence[models.NodePlacement] = placement.nodes
+    workers: Sequence[models.WorkerPlacement] = placement.workers
     names, use = _names(nodes), _Columns(placement.attempt_state in LIVE)
     if not everything:
-        nodes, workers = _telling(nodes), _telling(workers)
+        nodes, workers = telling(nodes, _peak), telling(workers, _peak)
     parts = [_node_table(nodes, names, use), _rank_table(workers, names, use)]
     if any(w.gpu_ids or (w.peak and w.peak.gpu_memory_bytes) for w in placement.workers):
         parts.append(_gpu_table(workers, use))
@@ -43,8 +42,8 @@ def placement_tables(placement: models.Placement, *, everything: bool) -> list[s
             f"{of_nodes * (len(nodes) < len(placement.nodes))}; --all lists the rest.\n"
             "These are the first, the extremes, and two that were not seen, if there are any."
         )
-    if any(worker.peak and "-" in memory_range(worker.peak) for worker in workers):
-        notes.append("Memory is a range where children may share pages with their worker.")
+    if any(worker.peak and "-" in _memory(worker.peak) for worker in workers):
+        notes.append(RANGE_NOTE)
     if any(worker.peak and _gpu_memory(worker.peak).startswith("<") for worker in workers):
         notes.append("GPU memory after < is the whole GPU's: NVML does not say whose it is.")
     if any(worker.peak and _gpu_memory(worker.peak).endswith("*") for worker in workers):
@@ -52,17 +51,9 @@ def placement_tables(placement: models.Placement, *, everything: bool) -> list[s
     return [*parts, "\n".join(notes)]
 
 
-def memory_range(use: models.ResourceUse) -> str:
-    least, most = use.memory_bytes, use.summed_memory_bytes or 0
-    if least is None or most <= RANGE_FACTOR * least:
-        return UNKNOWN if least is None else format_bytes(least)
-    return _pair(format_bytes(least), "-", format_bytes(most))
-
-
-def _pair(first: str, separator: str, second: str) -> str:
-    """With the unit once, if they have the same."""
-    unit = second.partition(" ")[2]
-    return f"{first.removesuffix(f' {unit}')}{separator}{second}"
+def _memory(use: models.ResourceUse) -> str:
+    least = use.memory_bytes
+    return UNKNOWN if least is None else memory_range(least, use.summed_memory_bytes)
 
 
 class _Columns:
@@ -89,7 +80,7 @@ def _node_table(nodes: Sequence[models.NodePlacement], names: dict[str, str], us
             _share(node, "cpus", "{:g}".format, always=True),
             _share(node, "gpus", "{:g}".format),
             _share(node, "memory_bytes", format_bytes),
-            *use.cells(node, _cores, memory_range),
+            *use.cells(node, _cores, _memory),
         ]
 
     held = ["NODE", "RANKS", "CPUS HELD", "GPUS HELD", "MEMORY HELD"]
@@ -111,7 +102,7 @@ def _rank_table(
             names[worker.ray_node_id],
             *use.cells(worker, _cores),
             "" if steady is None else f"{steady:.1f}",
-            *use.cells(worker, memory_range),
+            *use.cells(worker, _memory),
             (worker.peak and worker.peak.child_count) or "",
         ]
 
@@ -135,16 +126,8 @@ def _gpu_table(workers: Sequence[models.WorkerPlacement], use: _Columns) -> str:
     return table(["RANK", "GPU", *use.headings("BUSY", "GiB"), "UUID"], rows)
 
 
-def _telling(rows: tuple[Row, ...]) -> tuple[Row, ...]:
-    """Of too many rows: the first, two that were not seen, and each figure's extremes."""
-    if len(rows) <= MOST_ROWS:
-        return rows
-    chosen = {0, *[i for i, row in enumerate(rows) if row.peak is None][:2]}
-    for name in ("cpu_cores", "memory_bytes", "busy_gpus", "gpu_memory_bytes"):
-        values = ((getattr(row.peak, name, None), i) for i, row in enumerate(rows))
-        ordered: list[tuple[float, int]] = sorted((v, i) for v, i in values if v is not None)
-        chosen.update(i for _, i in (*ordered[:1], *ordered[-2:]))
-    return tuple(rows[i] for i in sorted(chosen))
+def _peak(row: Row, name: str) -> float | None:
+    return getattr(row.peak, name, None)
 
 
 def _names(nodes: Sequence[models.NodePlacement]) -> dict[str, str]:
@@ -172,7 +155,7 @@ def _share(
     held, offered = getattr(node.granted, name), getattr(node.offered, name, None)
     if not held and not always and (name != "gpus" or not offered):
         return ""
-    return _pair(
+    return pair(
         UNKNOWN if held is None else form(held), "/", UNKNOWN if offered is None else form(offered)
     )
 

@@ -5,13 +5,13 @@ from typing import Any
 import click
 
 from rankwatch import models
-from rankwatch.cli.allocation_view import amounts_line
 from rankwatch.cli.common import Exit, connect, print_json, query_options
 from rankwatch.cli.verdict import field_lines
 from rankwatch.cli.worker_options import with_worker_pairs, worker_options
 from rankwatch.convert import to_proto
 from rankwatch.errors import InvalidInput
 from rankwatch.options import WORKER_KEYS
+from rankwatch_protos.placements import amounts_line
 from rankwatch_protos.v1 import plan_pb2
 from rankwatch_protos.words import clean
 

@@ -1,6 +1,7 @@
 """Sets an attempt's request, grant and use side by side."""
 
-from rankwatch_protos.v1 import failure_pb2, run_pb2
+from rankwatch_protos.placements import LIVE_ATTEMPTS
+from rankwatch_protos.v1 import failure_pb2
 from rankwatch_protos.v1 import placement_pb2 as pb
 from rankwatch_protos.v1.job_pb2 import Resources
 from rankwatch_protos.v1.run_pb2 import Worker
@@ -11,11 +12,6 @@ from rankwatch_server.placement.use.gauge import Gauge, WorkerGauge
 from rankwatch_server.placement.use.readings import Figures, Reading, grouped
 from rankwatch_server.placement.use.suggestion import suggest
 
-LIVE = (
-    run_pb2.ATTEMPT_STATE_UNSPECIFIED,
-    run_pb2.ATTEMPT_STATE_PENDING,
-    run_pb2.ATTEMPT_STATE_RUNNING,
-)
 KINDS_SHOWN = (
     failure_pb2.FINDING_KIND_COLOCATED,
     failure_pb2.FINDING_KIND_OVER_REQUEST,
@@ -30,7 +26,7 @@ KINDS_SHOWN = (
 def describe_placement(case: Case, gauge: Gauge | None, *, ran_out_of_memory: bool) -> pb.Placement:
     """`gauge` is the attempt's while it is followed, and is then ahead of the records."""
     attempt, workers = case.attempt.attempt, [record.worker for record in case.workers]
-    gauge, is_live = gauge or Gauge(case.attempt, case.workers), attempt.state in LIVE
+    gauge, is_live = gauge or Gauge(case.attempt, case.workers), attempt.state in LIVE_ATTEMPTS
     now = gauge.latest if is_live else Reading()
     placement = _heading(case)
     placement.MergeFrom(
