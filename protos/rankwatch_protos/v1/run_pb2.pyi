@@ -10,6 +10,7 @@ import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
+import rankwatch_protos.v1.allocation_pb2
 import rankwatch_protos.v1.job_pb2
 import rankwatch_protos.v1.pace_pb2
 import rankwatch_protos.v1.process_pb2
@@ -197,6 +198,7 @@ class Run(google.protobuf.message.Message):
     WAIT_ADVICE_FIELD_NUMBER: builtins.int
     OUTSIDE_FIELD_NUMBER: builtins.int
     DRIVER_FIELD_NUMBER: builtins.int
+    WAIT_HOLDERS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Ray Train's id for it. Its controller's actor id, if it has no hook and Ray logs no id."""
     name: builtins.str
@@ -241,7 +243,7 @@ class Run(google.protobuf.message.Message):
 
     @property
     def goodput(self) -> rankwatch_protos.v1.pace_pb2.Goodput:
-        """Where its time went. Until it has ended, only GetRun and ListRuns give it."""
+        """Where its time went. Until it has ended, only GetRun, ListRuns and ListDiagnoses give it."""
 
     @property
     def wait_advice(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -254,6 +256,10 @@ class Run(google.protobuf.message.Message):
     @property
     def driver(self) -> rankwatch_protos.v1.process_pb2.ControlProcess:
         """The process that called `fit()`, if the run has no job. Its end is not watched."""
+
+    @property
+    def wait_holders(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[rankwatch_protos.v1.allocation_pb2.Holder]:
+        """Who holds the resources that it waits for, largest first: 20 at most."""
 
     def __init__(
         self,
@@ -278,9 +284,10 @@ class Run(google.protobuf.message.Message):
         wait_advice: collections.abc.Iterable[builtins.str] | None = ...,
         outside: global___Outside | None = ...,
         driver: rankwatch_protos.v1.process_pb2.ControlProcess | None = ...,
+        wait_holders: collections.abc.Iterable[rankwatch_protos.v1.allocation_pb2.Holder] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["controller", b"controller", "create_time", b"create_time", "driver", b"driver", "end_time", b"end_time", "goodput", b"goodput", "latest_report", b"latest_report", "outside", b"outside", "scaling", b"scaling"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt_count", b"attempt_count", "backend_config", b"backend_config", "controller", b"controller", "create_time", b"create_time", "driver", b"driver", "end_time", b"end_time", "goodput", b"goodput", "id", b"id", "job_id", b"job_id", "latest_checkpoint_path", b"latest_checkpoint_path", "latest_report", b"latest_report", "name", b"name", "outside", b"outside", "scaling", b"scaling", "session_id", b"session_id", "settled", b"settled", "state", b"state", "state_details", b"state_details", "storage_path", b"storage_path", "wait_advice", b"wait_advice"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt_count", b"attempt_count", "backend_config", b"backend_config", "controller", b"controller", "create_time", b"create_time", "driver", b"driver", "end_time", b"end_time", "goodput", b"goodput", "id", b"id", "job_id", b"job_id", "latest_checkpoint_path", b"latest_checkpoint_path", "latest_report", b"latest_report", "name", b"name", "outside", b"outside", "scaling", b"scaling", "session_id", b"session_id", "settled", b"settled", "state", b"state", "state_details", b"state_details", "storage_path", b"storage_path", "wait_advice", b"wait_advice", "wait_holders", b"wait_holders"]) -> None: ...
 
 global___Run = Run
 

@@ -2,6 +2,7 @@
 
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1 import plan_pb2
+from rankwatch_protos.v1.allocation_pb2 import Holder
 from rankwatch_protos.v1.journal_pb2 import OUTCOME_FAILED, OUTCOME_RESIZED, OUTCOME_SUCCEEDED
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_server.diagnosis.case import Case
@@ -45,6 +46,10 @@ def wait_details(case: Case) -> str:
 def wait_advice(case: Case) -> list[str]:
     plan = case.run.wait.plan
     return list(plan.advice) if _holds(case) and plan.fit in OUTLOOKS else []
+
+
+def wait_holders(case: Case) -> list[Holder]:
+    return list(case.run.wait.plan.holders) if _holds(case) else []
 
 
 def unschedulable(case: Case) -> pb.Failure | None:

@@ -16,7 +16,7 @@ from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.dossier import Dossier, judge_whole_run
 from rankwatch_server.diagnosis.exceptions import lost_a_peer, one_line
 from rankwatch_server.diagnosis.stalls import HANG_CAUSES, has_failed
-from rankwatch_server.diagnosis.waits import wait_advice, wait_details
+from rankwatch_server.diagnosis.waits import wait_advice, wait_details, wait_holders
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 
 ENDED = (pb.RUN_STATE_SUCCEEDED, pb.RUN_STATE_FAILED, pb.RUN_STATE_STOPPED, pb.RUN_STATE_LOST)
@@ -50,6 +50,8 @@ def derive_run(tracked: TrackedRun, dossier: Dossier, *, out_of_sight: bool) -> 
     explained = verdicts.final is not None
     run.state, run.state_details = _run_state(tracked, case, verdict, explained, out_of_sight)
     run.wait_advice[:] = () if run.state in ENDED else wait_advice(case)
+    del run.wait_holders[:]
+    run.wait_holders.extend(() if run.state in ENDED else wait_holders(case))
     may_go_on = run.state == pb.RUN_STATE_LOST and not tracked.record.HasField("ending")
     if run.state not in ENDED or may_go_on:
         run.ClearField("end_time")

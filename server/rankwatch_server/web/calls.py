@@ -53,6 +53,10 @@ class Calls:
         """Whether the role allows it. The call can still be refused, for another's job."""
         return self.token.role in MAY_CALL[rpc]
 
+    async def check(self, method: Callable[..., object], request: object) -> None:
+        """Raises what the gate would, and makes no call."""
+        await self._gate.admit(self.token, self._services.find(method)[1], request)
+
     async def ask(
         self, method: Callable[[Any, Request, Any], Awaitable[Reply]], request: Request
     ) -> Reply:

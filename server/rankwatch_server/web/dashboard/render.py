@@ -28,6 +28,7 @@ STATUSES = {
     StatusCode.RESOURCE_EXHAUSTED: HTTPStatus.SERVICE_UNAVAILABLE,
 }
 ZIP_FROM_BYTES = 16 << 10
+OUR_FAULT = "the server hit a fault of its own; its log has the details"
 
 
 def _as_text(value: object) -> object:
@@ -71,8 +72,7 @@ async def error_pages(request: web.Request, handler: Handler) -> web.StreamRespo
         raise
     except Exception:
         log.exception("a page failed")
-        message = "the server hit a fault of its own; its log has the details"
-        return error_page(request, HTTPStatus.INTERNAL_SERVER_ERROR, message)
+        return error_page(request, HTTPStatus.INTERNAL_SERVER_ERROR, OUR_FAULT)
 
 
 def error_page(request: web.Request, status: HTTPStatus, message: str) -> web.Response:

@@ -4,8 +4,17 @@ from pathlib import Path
 
 from aiohttp import web
 
+from rankwatch_server.web.dashboard.pages import cluster, node, quarantines, run, runs, workers
+
 STATIC = "/static"
-PAGES: tuple[web.RouteTableDef, ...] = ()
+PAGES: tuple[web.RouteTableDef, ...] = (
+    runs.routes,
+    run.routes,
+    workers.routes,
+    cluster.routes,
+    node.routes,
+    quarantines.routes,
+)
 
 
 def add_dashboard(app: web.Application) -> None:

@@ -1,0 +1,39 @@
+"""Requested against granted against used, cut down to the rows that tell something."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rankwatch_protos.placements import LIVE_ATTEMPTS, overview, telling
+from rankwatch_protos.v1.placement_pb2 import NodePlacement, Placement, WorkerPlacement
+from rankwatch_protos.v1.run_service_pb2 import GetPlacementRequest
+from rankwatch_server.api.runs import RunService
+from rankwatch_server.web.calls import Calls
+from rankwatch_server.web.dashboard.filters import given
+
+
+@dataclass(frozen=True)
+class Resources:
+    placement: Placement
+    overview: dict[str, str]
+    nodes: Sequence[NodePlacement]
+    workers: Sequence[WorkerPlacement]
+    is_live: bool
+    has_gpus: bool
+
+
+async def resources(calls: Calls, reference: str, attempt: int, *, all_nodes: bool) -> Resources:
+    wanted = GetPlacementRequest(run_id=reference, attempt=attempt or None)
+    placement = await calls.ask(RunService.GetPlacement, wanted)
+    return Resources(
+        placement,
+        overview(placement),
+        nodes=placement.nodes if all_nodes else telling(placement.nodes, _peak),
+        workers=telling(placement.workers, _peak),
+        is_live=placement.attempt_state in LIVE_ATTEMPTS,
+        has_gpus=any(each.gpu_ids or each.peak.gpu_memory_bytes for each in placement.workers),
+    )
+
+
+def _peak(row: NodePlacement | WorkerPlacement, name: str) -> float | None:
+    value: float | None = given(row.peak, name)
+    return value
