@@ -19,6 +19,7 @@ from grpc_reflection.v1alpha import reflection
 
 from rankwatch_protos.v1 import (
     agent_pb2_grpc,
+    dashboard_pb2_grpc,
     job_pb2_grpc,
     node_service_pb2_grpc,
     run_service_pb2_grpc,
@@ -50,6 +51,7 @@ from rankwatch_server.stacks.taker import StackTaker
 from rankwatch_server.store.database import Database, unreadable
 from rankwatch_server.tracking.tracker import Tracker
 from rankwatch_server.web.calls import Services
+from rankwatch_server.web.links import DashboardService
 from rankwatch_server.web.metrics.scraper import Scraper
 from rankwatch_server.web.site import Site
 from rankwatch_server.webhook.notifier import Notifier, forget_webhook
@@ -66,7 +68,9 @@ __all__ = [
 
 log = logging.getLogger(__name__)
 
-SERVICES = [f"rankwatch.v1.{name}Service" for name in ("Agent", "Job", "Node", "Run", "Token")]
+SERVICES = [
+    f"rankwatch.v1.{name}Service" for name in ("Agent", "Dashboard", "Job", "Node", "Run", "Token")
+]
 DRAIN_SECONDS = 0.5
 
 
@@ -85,6 +89,7 @@ class Settings:
     retention: Retention = field(default_factory=Retention)
     tls: ServerTls | None = None
     http_port: int | None = None
+    dashboard_url: str | None = None
 
 
 def check_start(
@@ -156,7 +161,10 @@ async def _serve(settings: Settings, ip: str, tokens: Tokens, db: Database) -> N
         token_pb2_grpc.add_TokenServiceServicer_to_server(TokenService(tokens), server)
         await _add_standard_services(server)
         scraper = Scraper(db, tracker, links, keeper)
-        site = Site(tokens, settings.tls, scraper, Services(gate, jobs, nodes, runs))
+        services = Services(gate, jobs, nodes, runs)
+        site = Site(tokens, settings.tls, scraper, services, settings.dashboard_url)
+        pages = DashboardService(db, site.sign_ins, site.origin)
+        dashboard_pb2_grpc.add_DashboardServiceServicer_to_server(pages, server)
         with _writing_to(settings.home):
             address = listen.bind(server, ip, settings.port, settings.tls, settings.home)
             serving = site.serving(settings.home, ip, address, settings.http_port)
@@ -192,7 +200,7 @@ def _gcs_source(settings: Settings, ray: RayApi) -> GcsSource:
 
 def _notifier(settings: Settings, db: Database) -> Notifier | None:
     if settings.webhook:
-        return Notifier(settings.home, db, settings.webhook)
+        return Notifier(settings.home, db, settings.webhook, settings.dashboard_url)
     forget_webhook(settings.home)
     return None
 
