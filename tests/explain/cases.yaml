@@ -36,6 +36,24 @@ USER_EXCEPTION:
     host: 10.0.0.2
     says: "train.py:12"
   - log: |
+      ray.exceptions.RayTaskError(KeyError): ray::_Inner.train() (pid=9, ip=10.0.0.1, repr=TorchTrainer)
+        File "/env/site-packages/ray/train/_internal/utils.py", line 53, in check_for_failure
+          ray.get(object_ref)
+      ray.exceptions.RayTaskError(KeyError): ray::_RayTrainWorker__execute.get_next() (pid=10, ip=10.0.0.2)
+        File "train.py", line 12, in loop
+          batch["label"]
+      KeyError: 'label'
+
+      The above exception was the direct cause of the following exception:
+
+      Traceback (most recent call last):
+        File "train.py", line 20, in <module>
+          trainer.fit()
+      ray.train.base_trainer.TrainingFailedError: The Ray Train run failed.
+    pid: 10
+    host: 10.0.0.2
+    says: "train.py:12"
+  - log: |
       [rank0]: Traceback (most recent call last):
       [rank2]: Traceback (most recent call last):
       [rank0]:   File "train.py", line 30, in main

@@ -1,17 +1,12 @@
 """A job whose ranks the hook can't follow: its Ray is too old, or it uses Ray Train V1."""
 
-import re
-
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.journal_pb2 import UnseenRun
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.exceptions import one_line
-from rankwatch_server.diagnosis.saved_log.tracebacks import DIRECT_CAUSE, START
 from rankwatch_server.diagnosis.text import judge_text
 
 OLDEST_RAY = "2.51"
-# Ray puts this in place of the first line of a remote traceback.
-TASK_HEADER = re.compile(r"^ray\.exceptions\.RayTaskError\S*: .{0,10}ray::.*", re.MULTILINE)
 LOST = (
     "rankwatch can't see its ranks, metrics or stalls, and can't act on a hang or a quarantine. "
     "It has the job's state, the driver's log and the nodes"
@@ -37,7 +32,7 @@ def judge_unseen_run(case: Case) -> pb.Failure | None:
         return None
     if all(finding.kind != pb.FINDING_KIND_RANKS_UNSEEN for finding in case.job.findings):
         return None
-    failure = judge_text("a worker", _workers_part(error.traceback)) or pb.Failure(
+    failure = judge_text("a worker", error.traceback) or pb.Failure(
         cause=pb.CAUSE_UNKNOWN,
         confidence=pb.CONFIDENCE_LOW,
         summary=f"training failed, and Ray says only {one_line([error, *error.causes][-1])}",
@@ -47,10 +42,3 @@ def judge_unseen_run(case: Case) -> pb.Failure | None:
     failure.confidence = min(failure.confidence, pb.CONFIDENCE_MEDIUM)
     failure.blind_spots.append("which rank failed first: there is only the driver's traceback")
     return failure
-
-
-def _workers_part(traceback: str) -> str:
-    """Train V1 raises its error from the worker's, and V2 has that in its message."""
-    if TASK_HEADER.search(traceback):
-        traceback = traceback.rpartition(DIRECT_CAUSE)[0] or traceback
-    return TASK_HEADER.sub(f"{START}:", traceback)

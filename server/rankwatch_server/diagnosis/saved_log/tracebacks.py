@@ -158,7 +158,8 @@ class Tracebacks:
         return len(self._lines) > 1 and not self._strays and bool(CLASS_NAME.search(name))
 
     def _raise(self, raised: Raised) -> None:
-        if self._link and (earlier := self._latest):
+        # Ray Train's error only passes on a worker's, which is judged by itself.
+        if self._link and (earlier := self._latest) and not _passes_on(raised.error):
             self._latest = None
             raised.handled |= earlier.handled
             # What was being handled is no cause of an error in the job's own handler.
@@ -202,6 +203,10 @@ def _bases(name: str) -> list[str]:
     if isinstance(known, type) and issubclass(known, BaseException):
         return [base.__name__ for base in known.__mro__[1:-1]]
     return ["Exception"]
+
+
+def _passes_on(error: ExceptionInfo) -> bool:
+    return error.type.endswith(".TrainingFailedError")
 
 
 def _is_plain_mistake(error: ExceptionInfo) -> bool:
