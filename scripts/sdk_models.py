@@ -15,7 +15,11 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 PUBLIC_FILES = (
     *("process", "gpu", "allocation", "node", "failure", "job", "run", "run_service"),
     *("plan", "placement", "gpu_fault", "checkup", "pulse", "pace", "stacks", "recovery"),
+    "overview",
+    "timeline",
     "token",
+    "top",
+    "dashboard",
 )
 # The SDK's methods stand for these, and config values are plain Python values.
 HIDDEN = re.compile(r".*(Request|Response)|.*Record|EventBatch|Config.*|Observ.*|Steer")

@@ -224,6 +224,27 @@ class AsyncClient:
         )
         return await self._transport.unary(call)
 
+    async def get_worker_timelines(
+        self, run_id: str, *, rank: int = 0, attempt: int | None = None, last_seconds: float = 0
+    ) -> models.Timelines:
+        """A worker's CPU, memory and GPUs over its life, or over its `last_seconds`."""
+        call = calls.unary(
+            "GetWorkerTimelines",
+            models.Timelines,
+            run_id=run_id,
+            rank=rank,
+            attempt=attempt,
+            last_seconds=last_seconds,
+        )
+        return await self._transport.unary(call)
+
+    async def get_node_timelines(self, node_id: str, *, last_seconds: float = 0) -> models.Timelines:
+        """A node's CPU, memory, /dev/shm and GPUs over all that is kept, or its `last_seconds`."""
+        call = calls.unary(
+            "GetNodeTimelines", models.Timelines, node_id=node_id, last_seconds=last_seconds
+        )
+        return await self._transport.unary(call)
+
     async def get_stacks(
         self,
         run_id: str,
@@ -331,6 +352,10 @@ class AsyncClient:
         """What `check_cluster` last found. Its `checkup` is None if there has been no check."""
         call = calls.unary("GetLatestCheckup", models.LatestCheckup, node_id=node_id)
         return await self._transport.unary(call)
+
+    async def get_top(self, *, limit: int = 0) -> models.Top:
+        """What `rankwatch top` shows: the worst `limit` of each list, 100 by default."""
+        return await self._transport.unary(calls.unary("GetTop", models.Top, limit=limit))
 
     async def list_allocations(
         self, *, node_id: str = "", limit: int | None = None
@@ -481,7 +506,7 @@ class AsyncClient:
             limit,
             states=states,
             search=search,
-            session_ids=session_ids,
+            session_ids=[session_ids] if isinstance(session_ids, str) else session_ids,
             since_time=since,
         )
         return await self._transport.paged(call)

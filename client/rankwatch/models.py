@@ -26,6 +26,11 @@ __all__ = [
     "CheckState",
     "CheckpointMark",
     "Checkup",
+    "ClusterOverview",
+    "ClusterTotals",
+    "Concern",
+    "ConcernGroup",
+    "ConcernKind",
     "Confidence",
     "ControlProcess",
     "Cpu",
@@ -48,10 +53,15 @@ __all__ = [
     "Goodput",
     "Gpu",
     "GpuBlame",
+    "GpuCounts",
     "GpuFault",
     "GpuFaultKind",
+    "GpuHealth",
     "GpuProcess",
     "GpuState",
+    "GpuStatus",
+    "GpuUser",
+    "GpuUserKind",
     "GroupProgress",
     "Holder",
     "Job",
@@ -74,6 +84,8 @@ __all__ = [
     "MigDevice",
     "NewToken",
     "Node",
+    "NodeBrief",
+    "NodeOverview",
     "NodePlacement",
     "NodeState",
     "NonFiniteMetric",
@@ -97,12 +109,15 @@ __all__ = [
     "Recovery",
     "Report",
     "RequestFit",
+    "Reservations",
     "ResourceShare",
+    "ResourceTotal",
     "ResourceUse",
     "Resources",
     "Role",
     "RowRemapping",
     "Run",
+    "RunProcess",
     "RunState",
     "Scaling",
     "ScriptEntrypoint",
@@ -121,6 +136,12 @@ __all__ = [
     "Timeline",
     "Timelines",
     "Token",
+    "Top",
+    "TopFailure",
+    "TopFinding",
+    "TopGpu",
+    "TopRank",
+    "TopRun",
     "Worker",
     "WorkerGpuUsage",
     "WorkerPlacement",
@@ -2412,6 +2433,265 @@ class EarlierRun:
     """The storage path in its RunConfig, without credentials."""
 
 
+class ConcernKind(OpenEnum):
+    """Why a node needs attention, the gravest first. The list may grow."""
+
+    UNSPECIFIED = 0
+    """Not set."""
+    SILENT = 1
+    """Its agent is not heard."""
+    GPU_UNHEALTHY = 2
+    """A GPU or the driver has an open fault."""
+    MEMORY_LOW = 3
+    """Memory is running out."""
+    SHM_FULL = 4
+    """/dev/shm is nearly full."""
+    DISK_LOW = 5
+    """A disk of Ray's is nearly full."""
+    REPEAT_CULPRIT = 6
+    """It has hosted the culprit of several failures."""
+    QUARANTINED = 7
+    """New attempts keep off it, or off one of its Ray nodes."""
+    DRAINING = 8
+    """Ray is emptying it."""
+    NO_AGENT = 9
+    """It is a live Ray node that no agent reports."""
+    AGENT_BLIND = 10
+    """Its agent can't see Ray's processes or files."""
+
+
+class GpuHealth(OpenEnum):
+    """Whether a GPU is fit for use."""
+
+    UNSPECIFIED = 0
+    """It has no open fault, but can't be read now."""
+    HEALTHY = 1
+    """It answers and has no open fault."""
+    UNHEALTHY = 2
+    """It or the driver has an open fault."""
+
+
+class GpuUserKind(OpenEnum):
+    """Whose a process on a GPU is."""
+
+    UNSPECIFIED = 0
+    """The agent can't tell, so it may be anyone's."""
+    RUN = 1
+    """A process of a run, or a child of one."""
+    RAY = 2
+    """Any other process of Ray's."""
+    SYSTEM = 3
+    """MPS, one of NVIDIA's daemons or a display server."""
+    FOREIGN = 4
+    """A process that Ray knows nothing of."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterOverview:
+    """The whole cluster, with some of its nodes."""
+
+    totals: ClusterTotals | None
+    """Sums over all nodes, whatever the filters."""
+    concerns: tuple[ConcernGroup, ...]
+    """What needs attention on any node, the gravest first."""
+    nodes: tuple[NodeBrief, ...]
+    """The nodes asked for: those with the gravest concerns first, then by host name."""
+    match_count: int
+    """How many nodes pass the filters."""
+    reservations: Reservations | None
+    """What Ray has handed out, as last read. Unset while the server can't ask Ray's GCS."""
+    reservations_error: str
+    """Why `reservations` is unset."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterTotals:
+    """Sums over a cluster's nodes."""
+
+    online_count: int
+    """Nodes whose agents are heard."""
+    silent_count: int
+    """Nodes that are stale or lost."""
+    unwatched_count: int
+    """Live Ray nodes that no agent reports."""
+    gpus: GpuCounts | None
+    """The GPUs of the online and the silent nodes."""
+    memory: Memory | None
+    """The memory limits of the online nodes, and their use. Unset if none gives one."""
+    departed_count: int
+    """Nodes that have been lost for over a day and that Ray does not list. No other sum has
+    them."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GpuCounts:
+    """Some GPUs, by health."""
+
+    healthy_count: int
+    """Those that answer and have no open fault."""
+    unhealthy_count: int
+    """Those with an open fault."""
+    unknown_count: int
+    """Those with none that can't be read, as on a silent node."""
+    utilization_percent: float | None
+    """The mean of those that give it now."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Concern:
+    """One reason why one node needs attention."""
+
+    kind: ConcernKind
+    """What it is about."""
+    summary: str
+    """It in one line."""
+    node_id: str
+    """The node. Empty for a Ray node that no agent reports."""
+    hostname: str
+    """That node's host name."""
+    grave: bool
+    """A job there has failed for it or is likely to."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ConcernGroup:
+    """The concerns of one kind."""
+
+    kind: ConcernKind
+    """What they are about."""
+    node_count: int
+    """How many nodes have one."""
+    first: tuple[Concern, ...]
+    """Those of the first three nodes."""
+    advice: str
+    """What to try."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeBrief:
+    """A node, or a Ray node that no agent reports, in a few figures. A silent node gives
+    none."""
+
+    node_id: str
+    """As in `Node.id`. Empty for a Ray node that no agent reports."""
+    hostname: str
+    """Its host name."""
+    state: NodeState
+    """Whether its agent is being heard. Unset if it has none."""
+    last_seen_time: datetime | None
+    """When the server last heard from it."""
+    concerns: tuple[Concern, ...]
+    """Why it needs attention, the gravest first."""
+    head: bool
+    """Whether it has a cluster's head."""
+    cpu: Cpu | None
+    """The whole machine's processors."""
+    memory: Memory | None
+    """The memory that really applies."""
+    shm: Filesystem | None
+    """Its /dev/shm."""
+    gpus: GpuCounts | None
+    """Its GPUs. Unset if they can't be listed."""
+    gpu_error: str
+    """Why they can't be."""
+    rank_count: int | None
+    """How many ranks run on it. Unset if that is not known."""
+    holders: tuple[Holder, ...]
+    """Who has reserved its resources, largest first."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reservations:
+    """What Ray has handed out of a whole cluster."""
+
+    resources: tuple[ResourceTotal, ...]
+    """CPU, GPU and memory, then the first 13 others by name."""
+    holders: tuple[Holder, ...]
+    """The 50 largest holders."""
+    holder_count: int
+    """How many holders there are."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResourceTotal:
+    """One resource of a whole cluster. Memory is in bytes."""
+
+    name: str
+    """Ray's name for it."""
+    total: float
+    """What the live Ray nodes offer."""
+    reserved: float
+    """What Ray has handed out."""
+    free: float
+    """What is left on the nodes that are neither quarantined nor draining."""
+    largest_free: float
+    """The most that is left on any one of those."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeOverview:
+    """One node, with what the server makes of it."""
+
+    node: Node | None
+    """The node, as from GetNode."""
+    concerns: tuple[Concern, ...]
+    """Why it needs attention, the gravest first."""
+    gpus: tuple[GpuStatus, ...]
+    """One for each of `node.gpus`, in that order."""
+    faults: tuple[GpuFault, ...]
+    """The open faults of its GPUs and its driver."""
+    run_processes: tuple[RunProcess, ...]
+    """Its live processes that belong to a run that has not settled."""
+    reservations_error: str
+    """Why its Ray nodes have no `allocation`, if the server can't ask Ray's GCS."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GpuStatus:
+    """What the server makes of one GPU."""
+
+    health: GpuHealth
+    """Whether it is fit for use."""
+    notes: tuple[str, ...]
+    """Its open faults and what else is of note, in a few words each."""
+    users: tuple[GpuUser, ...]
+    """The processes on it and on its MIG devices."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GpuUser:
+    """A process on a GPU."""
+
+    kind: GpuUserKind
+    """Whose it is."""
+    pid: int
+    """Its pid as the agent sees it, or else as NVML gives it."""
+    name: str
+    """Its name, if that is known."""
+    memory_bytes: int | None
+    """The GPU memory that it holds."""
+    run_process: RunProcess | None
+    """The run's process that it is, or descends from."""
+    mig_uuid: str
+    """The UUID of its MIG device, if it is on one."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunProcess:
+    """A rank, a controller or a driver."""
+
+    pid: int
+    """Its pid, as its node's agent sees it."""
+    run_id: str
+    """Its run."""
+    run_name: str
+    """That run's name."""
+    attempt: int
+    """For a rank, its attempt's number."""
+    world_rank: int | None
+    """Its rank, if it is one."""
+
+
 class Measure(OpenEnum):
     """What a timeline measures. The list may grow."""
 
@@ -2449,7 +2729,7 @@ class Timelines:
     start_time: datetime | None
     """Where the period that was looked at begins. Unset if there is no timeline."""
     end_time: datetime | None
-    """Where it ends: now, for a node or a worker that has not ended."""
+    """Where it ends: now, unless the node is lost or the worker has ended."""
     metric_names: tuple[str, ...]
     """For a run, the first 500 metrics that it has reported, losses first."""
     unread_report_count: int
@@ -2527,6 +2807,152 @@ class NewToken:
     """The token."""
     secret: str
     """What to send as `authorization: Bearer SECRET`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Top:
+    """What `rankwatch top` shows. Each list is cut at the request's limit, and its count is of
+    all."""
+
+    create_time: datetime | None
+    """When it was put together. On a large cluster, callers share one for a few seconds."""
+    cluster: ClusterOverview | None
+    """The totals and the nodes."""
+    gpus: tuple[TopGpu, ...]
+    """The GPUs: the unhealthy, then those that can't be read, then by host name."""
+    gpu_count: int
+    """How many there are."""
+    runs: tuple[TopRun, ...]
+    """The runs under way, and the jobs under way that have no such run. Worst first, then
+    newest."""
+    run_count: int
+    """How many there are."""
+    ranks: tuple[TopRank, ...]
+    """The ranks of those runs' latest attempts, worst first."""
+    rank_count: int
+    """How many there are."""
+    findings: tuple[TopFinding, ...]
+    """The open findings of those runs and jobs, and of GPUs. The most urgent kinds come
+    first."""
+    finding_count: int
+    """How many there are."""
+    failures: tuple[TopFailure, ...]
+    """The failures of the last 24 hours, newest first."""
+    failure_count: int
+    """How many there are."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopGpu:
+    """One GPU. Its figures are unset unless it can be read now."""
+
+    hostname: str
+    """Its node's host name."""
+    index: int | None
+    """NVML's index for it."""
+    model: str
+    """Its product name."""
+    health: GpuHealth
+    """Whether it is fit for use."""
+    notes: tuple[str, ...]
+    """Its open faults and what else is of note, in a few words each."""
+    utilization_percent: int | None
+    """Share of the time in which a kernel ran."""
+    memory_total_bytes: int | None
+    """Its memory."""
+    memory_used_bytes: int | None
+    """Memory allocated."""
+    temperature_celsius: int | None
+    """Core temperature."""
+    power_watts: float | None
+    """Power drawn."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopRun:
+    """One run, or a job that has none under way."""
+
+    run_id: str
+    """The run's id. Empty for such a job."""
+    job_id: str
+    """The job's id. Empty for a run that this server did not launch."""
+    name: str
+    """The run's name, or else the job's."""
+    state: RunState
+    """Where the run stands."""
+    job_state: JobState
+    """Where the job stands."""
+    create_time: datetime | None
+    """When the run began, or else the job."""
+    attempt: int
+    """The number of its latest attempt; 0 before the first."""
+    world_size: int | None
+    """How many ranks that attempt has or waits for. Unset before the first."""
+    running_rank_count: int
+    """How many of them were running when last heard of."""
+    goodput_share: float | None
+    """The share of its time that was spent training, from 0 to 1."""
+    trouble: str
+    """Its present failure, or else its ranks that are not heard, in one line. Empty with
+    neither."""
+    details: str
+    """Why it stands where it does, or else its latest metrics."""
+    finding_count: int
+    """How many open findings it has."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopRank:
+    """One rank."""
+
+    run_id: str
+    """Its run."""
+    run_name: str
+    """That run's name."""
+    world_rank: int
+    """Its rank among all workers."""
+    state: WorkerState
+    """Where it stands, as last known."""
+    hostname: str
+    """Its node's host name, or else its address."""
+    usage: WorkerUsage | None
+    """What it uses now. Unset once it has ended, or while its node is not heard."""
+    progress: Progress | None
+    """How far and how fast it has gone. Unset if that is not known."""
+    troubles: tuple[str, ...]
+    """What is wrong with it, in a few words each."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopFinding:
+    """One open finding. GetDiagnosis has its evidence."""
+
+    kind: FindingKind
+    """What it is about."""
+    name: str
+    """The name of the run, job or node that has it."""
+    summary: str
+    """The finding in one line."""
+    advice: tuple[str, ...]
+    """What to try."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopFailure:
+    """One failure. GetDiagnosis has its evidence."""
+
+    run_id: str
+    """Its run. Empty for a failure of the job outside any run."""
+    job_id: str
+    """Its job, if it has one."""
+    name: str
+    """The run's name, or else the job's id."""
+    cause: Cause
+    """Why it failed."""
+    summary: str
+    """The verdict in one line."""
+    detect_time: datetime | None
+    """When the server first named the present cause."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from rankwatch.errors import InvalidInput
 from rankwatch.tls_settings import chosen_tls, home_tls
 from rankwatch_protos.channels import Endpoint, join_address
+from rankwatch_protos.tls import LOCAL_NAME
 
 DEFAULT_PORT = 7465
 DEFAULT_ADDRESS = f"127.0.0.1:{DEFAULT_PORT}"
@@ -29,6 +30,13 @@ def split_address(address: str, what: str = "address", port: int = DEFAULT_PORT)
     if match is None or int(match["port"] or 0) > 65535 or (match["host"] or "").isdigit():
         raise InvalidInput(f"{what}: {address!r} must be HOST:PORT, such as {DEFAULT_ADDRESS}")
     return match["ip6"] or match["host"], int(match["port"] or port)
+
+
+def browser_host(endpoint: Endpoint) -> str:
+    """For links. Empty leaves it to the server, since a browser does not get the home's TLS."""
+    if endpoint.tls and endpoint.tls.server_name == LOCAL_NAME:
+        return ""
+    return split_address(endpoint.address)[0]
 
 
 def stored_token(home: Path) -> str | None:

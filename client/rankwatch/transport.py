@@ -14,6 +14,7 @@ from rankwatch.errors import RankwatchError, Unavailable
 from rankwatch.retries import Tries
 from rankwatch_protos.channels import Endpoint
 from rankwatch_protos.handshakes import tls_mistake
+from rankwatch_protos.v1.dashboard_pb2_grpc import DashboardServiceStub
 from rankwatch_protos.v1.job_pb2_grpc import JobServiceStub
 from rankwatch_protos.v1.node_service_pb2_grpc import NodeServiceStub
 from rankwatch_protos.v1.run_service_pb2_grpc import RunServiceStub
@@ -22,6 +23,7 @@ from rankwatch_protos.v1.token_pb2_grpc import TokenServiceStub
 T = TypeVar("T")
 
 CLOSE_SECONDS = 0.5
+STUBS = (DashboardServiceStub, JobServiceStub, NodeServiceStub, RunServiceStub, TokenServiceStub)
 
 
 def _was_following(headers: Any) -> bool:
@@ -65,7 +67,7 @@ class _Base:
             self._catch_up(self._locate())
         if self._channel is None:
             self._channel = self._dial()
-            for stub in (JobServiceStub, NodeServiceStub, RunServiceStub, TokenServiceStub):
+            for stub in STUBS:
                 self._methods.update(vars(stub(self._channel)))
         start = self._methods[method].future if future else self._methods[method]
         return start(request, timeout=tries.time_left, metadata=self.endpoint.metadata)

@@ -14,6 +14,7 @@ from tests.support.scripted_agent import ScriptedAgent, ScriptedRun
 # Written apart from the server's table. What is not named must be a query that any user may ask.
 ALLOWED = {
     "Link": {"agent", "admin"},
+    "CreateSignInLink": {"viewer", "submitter", "admin"},
     **dict.fromkeys(
         ["UploadWorkingDir", "CreateJob", "StopJob", "CheckCluster", "TakeProfile"],
         frozenset({"submitter", "admin"}),

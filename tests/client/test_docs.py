@@ -13,7 +13,14 @@ from rankwatch.cli.main import rankwatch as group
 from rankwatch.jobfile import read_job_file
 from rankwatch.options import KEYS
 from rankwatch.spec import build_launch
-from rankwatch_protos.v1 import agent_pb2, job_pb2, node_service_pb2, run_service_pb2, token_pb2
+from rankwatch_protos.v1 import (
+    agent_pb2,
+    dashboard_pb2,
+    job_pb2,
+    node_service_pb2,
+    run_service_pb2,
+    token_pb2,
+)
 
 PAGES = {
     name: (Path(__file__).parents[2] / "docs" / name).read_text()
@@ -59,7 +66,7 @@ def test_exceptions():
 
 
 @pytest.mark.parametrize(
-    "module", [agent_pb2, job_pb2, node_service_pb2, run_service_pb2, token_pb2]
+    "module", [agent_pb2, dashboard_pb2, job_pb2, node_service_pb2, run_service_pb2, token_pb2]
 )
 def test_services_and_rpcs(module):
     (service,) = module.DESCRIPTOR.services_by_name.values()

@@ -24,8 +24,11 @@ def test_explain_prints_what_why_does(history, cli, folder):
     path = folder / f"{history.bad.job_id}.rankwatch.jsonl"
     assert cli("export bad").out == f"{path}\n"
     assert list(folder.iterdir()) == [path]
-    for flag in ("", "--full", "--json"):
+    for flag in ("", "--full"):
         assert cli(f"explain {path.name} {flag}").out == cli(f"why bad {flag}").out
+    asked = cli("why bad --json").json
+    assert asked.pop("dashboardUrl").endswith(f"/runs/{history.bad.id}")
+    assert cli(f"explain {path.name} --json").json == asked
 
 
 def test_explain_loads_nothing_beyond_the_base_install(history, cli):

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -30,6 +31,7 @@ def test_up_serves_restarts_its_daemons_and_stops_its_jobs(isolated):
     isolated.wait_for_text("rankwatch is ready")
     assert "127.0.0.1:7465" in isolated.output()
     assert "its token is in" in isolated.output()
+    assert re.search(r"http://127\.0\.0\.1:7466/sign-in#code=\S{32}\n", isolated.output())
     second = run("up")
     assert (second.returncode, "another server" in second.stderr) == (2, True)
 

@@ -14,13 +14,20 @@ import pytest
 from google.protobuf.message_factory import GetMessageClass
 
 from rankwatch_protos.channels import Endpoint
-from rankwatch_protos.v1 import agent_pb2, job_pb2, node_service_pb2, run_service_pb2, token_pb2
+from rankwatch_protos.v1 import (
+    agent_pb2,
+    dashboard_pb2,
+    job_pb2,
+    node_service_pb2,
+    run_service_pb2,
+    token_pb2,
+)
 from tests.support.daemons import Server, free_port, run_cli, variables_for
 from tests.support.waiting import wait_for
 
 METHODS = {
     method.name: method
-    for module in (agent_pb2, job_pb2, node_service_pb2, run_service_pb2, token_pb2)
+    for module in (agent_pb2, dashboard_pb2, job_pb2, node_service_pb2, run_service_pb2, token_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }

@@ -13,6 +13,7 @@ import click
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from rankwatch.cli.completion import local
 from rankwatch.client import Client
 from rankwatch.errors import InvalidInput
 from rankwatch.open_enum import OpenEnum
@@ -53,7 +54,7 @@ def setting(*names: str, **attributes: Any) -> Callable[[F], F]:
 
 def home_option(command: F) -> F:
     text = "The folder for state. [env: RANKWATCH_HOME; default: ~/.rankwatch]"
-    return setting("--home", metavar="FOLDER", help=text)(command)
+    return setting("--home", metavar="FOLDER", shell_complete=local.folders, help=text)(command)
 
 
 def token_option(command: F) -> F:
@@ -65,7 +66,8 @@ def tls_options(command: F) -> F:
     for flag, (metavar, text) in reversed(TLS_FLAGS.items()):
         shown = f"{text} [env: RANKWATCH_{flag[2:].replace('-', '_').upper()}]"
         kind = {"metavar": metavar} if metavar else {"is_flag": True}
-        command = setting(flag, help=shown, **kind)(command)
+        complete = local.files if metavar == "FILE" else None
+        command = setting(flag, help=shown, shell_complete=complete, **kind)(command)
     return command
 
 
@@ -93,18 +95,20 @@ def home() -> Path:
     return find_home(settings().get("home"))
 
 
-def connect() -> Client:
-    return click.get_current_context().with_resource(Client(**settings()))
+def connect(**options: Any) -> Client:
+    return click.get_current_context().with_resource(Client(**settings(), **options))
 
 
-def print_json(message: Message, *, one_line: bool = False) -> None:
+def print_json(message: Message, *, one_line: bool = False, link: str = "") -> None:
+    """`link` is added as `dashboardUrl`, which depends on who asks and so is in no record."""
     # Protobuf renamed this argument in version 5.26.
     names = ("always_print_fields_with_no_presence", "including_default_value_fields")
     accepted = inspect.signature(json_format.MessageToDict).parameters
     with_zeros: Any = {next(name for name in names if name in accepted): True}
-    click.echo(
-        json.dumps(json_format.MessageToDict(message, **with_zeros), indent=None if one_line else 2)
-    )
+    fields = json_format.MessageToDict(message, **with_zeros)
+    if link:
+        fields["dashboardUrl"] = link
+    click.echo(json.dumps(fields, indent=None if one_line else 2))
 
 
 def pairs(flag: str, items: Sequence[str]) -> dict[str, str]:
@@ -130,7 +134,13 @@ def enum_option(flag: str, kind: type[OpenEnum], text: str) -> Callable[[F], F]:
 
     shown = f"{text}: {', '.join(names)}." if len(names) < 10 else f"{text}, such as {names[1]}."
     return click.option(
-        flag, f"{flag[2:]}s", multiple=True, metavar="NAME", callback=parse, help=shown
+        flag,
+        f"{flag[2:]}s",
+        multiple=True,
+        metavar="NAME",
+        callback=parse,
+        help=shown,
+        shell_complete=local.one_of(names, listed=True),
     )
 
 

@@ -17,7 +17,7 @@ from rankwatch.cli.common import Exit, home_option, json_option, print_json, set
 from rankwatch.cli.node_view import nodes_view
 from rankwatch.cli.retention_options import retention_options
 from rankwatch.cli.tls_options import TlsFiles, as_arguments, server_tls_options
-from rankwatch.cli.web_options import http_port_option
+from rankwatch.cli.web_options import dashboard_url_option, http_port_option, web_arguments
 from rankwatch.convert import from_proto
 from rankwatch.errors import FailedPrecondition, InvalidInput
 from rankwatch.settings import DEFAULT_ADDRESS, locate, split_address
@@ -76,11 +76,19 @@ def demo() -> Exit:
     "--cpus", type=click.IntRange(1), metavar="N", help="The CPUs that Ray offers. [default: all]"
 )
 @webhook_option
+@http_port_option
+@dashboard_url_option
 @server_tls_options
 @insecure_option
 @home_option
 def up(
-    listen: str, cpus: int | None, webhook: str | None, tls: TlsFiles | None, insecure: bool
+    listen: str,
+    cpus: int | None,
+    webhook: str | None,
+    http_port: int | None,
+    dashboard_url: str | None,
+    tls: TlsFiles | None,
+    insecure: bool,
 ) -> None:
     """Run a local Ray, the server and an agent until Ctrl-C."""
     require_extra("up", "all")
@@ -97,7 +105,7 @@ def up(
         cpus=cpus,
         insecure=insecure,
         webhook=webhook,
-        tls_flags=as_arguments(tls),
+        server_flags=[*as_arguments(tls), *web_arguments(http_port, dashboard_url)],
     )
 
 
@@ -144,6 +152,7 @@ def up(
 @retention_options
 @webhook_option
 @http_port_option
+@dashboard_url_option
 @server_tls_options
 @insecure_option
 @home_option
@@ -159,6 +168,7 @@ def server(
     keep_size: float | None,
     webhook: str | None,
     http_port: int | None,
+    dashboard_url: str | None,
     tls: TlsFiles | None,
     insecure: bool,
 ) -> None:
@@ -185,6 +195,7 @@ def server(
         retention=Retention(keep_for, keep_size),
         tls=tls and ServerTls(*tls),
         http_port=http_port,
+        dashboard_url=dashboard_url,
     )
     _log_as_daemon()
     with _server_errors():

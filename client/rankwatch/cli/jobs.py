@@ -9,6 +9,8 @@ import click
 from rankwatch import models
 from rankwatch.cli.action_view import action_line
 from rankwatch.cli.common import Exit, connect, print_json, query_options
+from rankwatch.cli.completion import remote
+from rankwatch.cli.dashboard import show_link, stable_link
 from rankwatch.cli.progress import Progress, describe
 from rankwatch.cli.text import coloured
 from rankwatch.cli.verdict import verdict_view
@@ -27,7 +29,7 @@ timeout_option = click.option(
 
 
 @click.command()
-@click.argument("job_id", metavar="ID")
+@click.argument("job_id", metavar="ID", shell_complete=remote.ids)
 @timeout_option
 @query_options
 def wait(job_id: str, timeout: float | None, as_json: bool) -> Exit:
@@ -36,7 +38,7 @@ def wait(job_id: str, timeout: float | None, as_json: bool) -> Exit:
 
 
 @click.command()
-@click.argument("job_id", metavar="ID")
+@click.argument("job_id", metavar="ID", shell_complete=remote.jobs_under_way)
 @click.option("--no-wait", is_flag=True, help="Return as soon as the stop is recorded.")
 @click.option(
     "--timeout",
@@ -91,10 +93,12 @@ def wait_and_report(
         diagnosis = client.get_diagnosis(diagnosis.job.relaunched_as)
     ended = diagnosis.job or diagnosis.run
     assert ended is not None
+    link = stable_link(client, ended.id)
     if as_json:
-        print_json(to_proto(job_pb2.Job if diagnosis.job else run_pb2.Run, ended))
+        print_json(to_proto(job_pb2.Job if diagnosis.job else run_pb2.Run, ended), link=link)
     else:
         click.echo(verdict_view(diagnosis))
+        show_link(link)
     succeeded = ended.state in (models.JobState.SUCCEEDED, models.RunState.SUCCEEDED)
     return Exit.OK if succeeded else Exit.NOT_SUCCEEDED
 

@@ -10,6 +10,7 @@ import click
 from rankwatch import errors
 from rankwatch.cli import (
     daemons,
+    dashboard,
     doctor,
     explain,
     export,
@@ -24,6 +25,8 @@ from rankwatch.cli import (
     tokens,
 )
 from rankwatch.cli.common import Exit, connection_options
+from rankwatch.cli.completion.command import completion
+from rankwatch.cli.top.command import top
 from rankwatch_protos.words import clean
 
 EXITS: dict[type[errors.RankwatchError], Exit] = {
@@ -34,10 +37,12 @@ EXITS: dict[type[errors.RankwatchError], Exit] = {
     errors.DeadlineExceeded: Exit.TIMED_OUT,
 }
 SECTIONS = {
-    "Start": [daemons.demo, daemons.up, daemons.server, daemons.agent, tokens.token],
+    "Start": [daemons.demo, daemons.up, daemons.server, daemons.agent, tokens.token, completion],
     "Launch": [doctor.doctor, plan.plan, submit.submit, jobs.wait, jobs.stop],
     "Ask": [
         queries.why,
+        top,
+        dashboard.dashboard,
         explain.explain,
         export.export,
         queries.ranks,

@@ -13,6 +13,8 @@ from rankwatch import models
 from rankwatch.cli import tables
 from rankwatch.cli.allocation_view import allocations_view
 from rankwatch.cli.common import connect, enum_option, history_options, print_json, query_options
+from rankwatch.cli.completion import remote
+from rankwatch.cli.dashboard import show_link, stable_link
 from rankwatch.cli.log_view import LogView
 from rankwatch.cli.node_view import nodes_view
 from rankwatch.cli.pace_view import pace_view
@@ -31,16 +33,26 @@ search_option = click.option(
     "--search", default="", metavar="TEXT", help="Only those whose id or name holds this."
 )
 session_option = click.option(
-    "--session", default="", metavar="ID", help="Only those of this Ray session."
+    "--session",
+    default="",
+    metavar="ID",
+    shell_complete=remote.sessions,
+    help="Only those of this Ray session.",
 )
-node_option = click.option("--node", default="", metavar="NODE", help="Only those on this node.")
+node_option = click.option(
+    "--node",
+    default="",
+    metavar="NODE",
+    shell_complete=remote.nodes,
+    help="Only those on this node.",
+)
 attempt_option = click.option(
     "--attempt", type=int, metavar="N", help="The attempt. [default: the latest]"
 )
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", shell_complete=remote.ids)
 @click.option("--full", is_flag=True, help="Show the whole traceback.")
 @attempt_option
 @query_options
@@ -53,16 +65,20 @@ def why(run_id: str, full: bool, attempt: int | None, as_json: bool) -> None:
         if not its:
             raise NotFound(f"attempt: {run_id} has no failure in attempt {attempt}")
         diagnosis = dataclasses.replace(diagnosis, failures=its)
+    subject = diagnosis.run or diagnosis.job
+    link = stable_link(client, subject.id if subject else run_id, attempt or None)
     if as_json:
-        print_json(to_proto(run_pb.Diagnosis, diagnosis))
-    elif attempt is not None and diagnosis.run:
+        print_json(to_proto(run_pb.Diagnosis, diagnosis), link=link)
+        return
+    if attempt is not None and diagnosis.run:
         click.echo(attempt_view(diagnosis.failures[0], diagnosis.run, whole_traceback=full))
     else:
         click.echo(verdict_view(diagnosis, whole_traceback=full))
+    show_link(link)
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", shell_complete=remote.ids)
 @attempt_option
 @enum_option("--state", models.WorkerState, "Only workers in this state")
 @node_option
@@ -86,7 +102,7 @@ def ranks(
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", shell_complete=remote.ids)
 @click.option("--rank", "-r", type=int, metavar="N", help="This rank's output, then its errors.")
 @click.option("--controller", is_flag=True, help="The Ray Train controller's log.")
 @attempt_option
@@ -109,7 +125,7 @@ def logs(run_id: str, as_json: bool, **which: Any) -> None:
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", shell_complete=remote.ids)
 @click.option("--checkpoints", is_flag=True, help="Only reports that came with a checkpoint.")
 @query_options
 def metrics(run_id: str, checkpoints: bool, as_json: bool) -> None:
@@ -132,7 +148,7 @@ def metrics(run_id: str, checkpoints: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("node", required=False)
+@click.argument("node", required=False, shell_complete=remote.nodes)
 @click.option("--processes", "-p", is_flag=True, help="List Ray's processes too, as for one NODE.")
 @enum_option("--state", models.NodeState, "Only nodes in this state")
 @query_options
@@ -181,7 +197,9 @@ def jobs(
 
 
 @click.command()
-@click.option("--job", default="", metavar="ID", help="Only runs of this job.")
+@click.option(
+    "--job", default="", metavar="ID", shell_complete=remote.jobs, help="Only runs of this job."
+)
 @enum_option("--state", models.RunState, "Only runs in this state")
 @search_option
 @session_option
@@ -206,8 +224,14 @@ def runs(
 
 
 @click.command()
-@click.argument("run_id", metavar="[ID]", required=False)
-@click.option("--job", default="", metavar="ID", help="Only those of this job, in any of its runs.")
+@click.argument("run_id", metavar="[ID]", required=False, shell_complete=remote.ids)
+@click.option(
+    "--job",
+    default="",
+    metavar="ID",
+    shell_complete=remote.jobs,
+    help="Only those of this job, in any of its runs.",
+)
 @enum_option("--cause", models.Cause, "Only those with this cause")
 @node_option
 @history_options

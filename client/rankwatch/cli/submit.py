@@ -8,6 +8,8 @@ import click
 
 from rankwatch.cli.checkup_view import warning_lines
 from rankwatch.cli.common import Exit, connect, pairs, print_json, query_options
+from rankwatch.cli.completion import local
+from rankwatch.cli.dashboard import show_link, stable_link
 from rankwatch.cli.jobs import timeout_option, wait_and_report
 from rankwatch.cli.worker_options import with_worker_pairs, worker_options
 from rankwatch.convert import to_proto
@@ -37,9 +39,18 @@ class SubmitCommand(click.Command):
 
 
 @click.command(cls=SubmitCommand)
-@click.argument("entrypoint", required=False, metavar="[SCRIPT | FILE:FUNCTION] [-- ARGS]")
+@click.argument(
+    "entrypoint",
+    required=False,
+    metavar="[SCRIPT | FILE:FUNCTION] [-- ARGS]",
+    shell_complete=local.files,
+)
 @click.option(
-    "--file", "-f", metavar="JOB.yaml", help="Read the job from a file. Flags override it."
+    "--file",
+    "-f",
+    metavar="JOB.yaml",
+    shell_complete=local.files,
+    help="Read the job from a file. Flags override it.",
 )
 @click.option("--wait", "-w", is_flag=True, help="Wait for the verdict; exit 0 only on success.")
 @timeout_option
@@ -47,6 +58,7 @@ class SubmitCommand(click.Command):
 @click.option(
     "--working-dir",
     metavar="FOLDER",
+    shell_complete=local.folders,
     help="The folder to upload. [default: the current one for a relative path, else the file's]",
 )
 @click.option(
@@ -60,7 +72,12 @@ class SubmitCommand(click.Command):
 @click.option(
     "--request-id", metavar="ID", help="Launch only once, however often this is repeated."
 )
-@click.option("--on-hang", metavar="ACTION", help="report, restart or fail. [default: report]")
+@click.option(
+    "--on-hang",
+    metavar="ACTION",
+    shell_complete=local.hang_actions,
+    help="report, restart or fail. [default: report]",
+)
 @click.option(
     "--hang-timeout", metavar="TIME", help="How long a rank may be stuck, such as 90s or 10m."
 )
@@ -75,7 +92,12 @@ class SubmitCommand(click.Command):
     help="How often to relaunch after a fault that is not the program's. [default: 0]",
 )
 @worker_options("Function: ")
-@click.option("--backend", metavar="NAME", help="Function: gloo or nccl. [default: nccl with GPUs]")
+@click.option(
+    "--backend",
+    metavar="NAME",
+    shell_complete=local.backends,
+    help="Function: gloo or nccl. [default: nccl with GPUs]",
+)
 @click.option(
     "--config",
     "-c",
@@ -89,6 +111,7 @@ class SubmitCommand(click.Command):
 @click.option(
     "--storage-path",
     metavar="PATH",
+    shell_complete=local.folders,
     help="Function: where checkpoints go. [default: ~/ray_results]",
 )
 @click.option("--force", is_flag=True, help="Function: launch even if the workers can never fit.")
@@ -119,11 +142,14 @@ def submit(
     if wait:
         if not as_json:
             click.echo(f"submitted {job.id}", err=True)
+            show_link(stable_link(client, job.id))
         return wait_and_report(client, job.id, timeout, as_json=as_json, replay=True)
+    link = stable_link(client, job.id)
     if as_json:
-        print_json(to_proto(job_pb2.Job, job))
+        print_json(to_proto(job_pb2.Job, job), link=link)
     else:
         click.echo(job.id)
+        show_link(link)
         click.echo(f"next: rankwatch wait {job.id}   (or ranks, logs -f, why, stop)", err=True)
     return Exit.OK
 

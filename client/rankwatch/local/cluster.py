@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from rankwatch import models
+from rankwatch.cli.dashboard import sign_in_terms
 from rankwatch.client import Client
 from rankwatch.errors import InvalidInput, RankwatchError
 from rankwatch.local import children
@@ -40,11 +41,11 @@ def run_cluster(
     cpus: int | None,
     insecure: bool,
     webhook: str | None,
-    tls_flags: Sequence[str] = (),
+    server_flags: Sequence[str] = (),
 ) -> None:
     """Runs until a signal. SIGQUIT, or a second signal, skips the wait for jobs to stop."""
     forget_tls_variables()
-    cluster = LocalCluster(home, host, port, [*tls_flags, *["--insecure"] * insecure], webhook)
+    cluster = LocalCluster(home, host, port, [*server_flags, *["--insecure"] * insecure], webhook)
     children.adopt_orphans()
     children.stop_on_signals()
     try:
@@ -93,13 +94,15 @@ class LocalCluster:
             agent.wait_until(
                 lambda: client.list_nodes(states=[models.NodeState.ONLINE]), START_SECONDS
             )
+            dashboard = _sign_in_line(client)
         elsewhere = "" if self._home == find_home() else f" --home {self._home}"
         access = OPEN_RAY if ray.is_open_to_all() else f"its token is in {ray.token_path}"
         _say(
             f"{READY}; Ctrl-C stops it\n"
-            f"  server  {self._address}\n"
-            f"  Ray     {ray.address} ({access})\n"
-            f"  logs    {self._home / 'logs'}\n"
+            f"  dashboard  {dashboard}`rankwatch dashboard{elsewhere}` prints a new link\n"
+            f"  server     {self._address}\n"
+            f"  Ray        {ray.address} ({access})\n"
+            f"  logs       {self._home / 'logs'}\n"
             f"In another terminal: rankwatch submit train.py --wait{elsewhere}"
         )
 
@@ -167,6 +170,15 @@ class LocalCluster:
         name = os.environ.get("RANKWATCH_NODE_NAME")
         arguments = ["rankwatch", "agent", *(["--node-name", name] if name else [])]
         return Child("the agent", arguments, self._variables, self._home / "logs" / "agent.log")
+
+
+def _sign_in_line(client: Client) -> str:
+    try:
+        link = client.create_sign_in_link()
+    except RankwatchError:
+        return ""
+    assert link.expire_time is not None
+    return f"{link.url}\n{'':13}it {sign_in_terms(link.expire_time)}; "
 
 
 def _ending(child: Child) -> str:

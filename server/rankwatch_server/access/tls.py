@@ -48,6 +48,16 @@ class ServerTls:
             context.verify_mode = ssl.CERT_REQUIRED
         return context
 
+    def public_name(self) -> str | None:
+        """The first name or IP that the certificate is for, wildcards aside."""
+        extensions = x509.load_pem_x509_certificate(self.cert.read_bytes()).extensions
+        try:
+            names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        except x509.ExtensionNotFound:
+            return None
+        hosts = (str(n.value) for n in names if isinstance(n, x509.DNSName | x509.IPAddress))
+        return next((host for host in hosts if "*" not in host), None)
+
     def _read(self) -> tuple[bytes, bytes, bytes | None]:
         try:
             chain, key = read_pair(self.cert, self.key, "--tls-cert", "--tls-key")

@@ -32,9 +32,13 @@ class Tokens:
     """They are kept apart from the database, so that restoring it brings no revoked token back."""
 
     def __init__(self, home: Path) -> None:
+        self.home = home
         self._path = home / "tokens.json"
         local = pb.Token(name=LOCAL, role=pb.ROLE_ADMIN)
-        self._entries = [Entry(token=local, sha256=_digest(ensure_token(home))), *_load(self._path)]
+        self._entries = [
+            Entry(token=local, sha256=hash_secret(ensure_token(home))),
+            *_load(self._path),
+        ]
         self._changing = asyncio.Lock()
         self._on_revoke: dict[Callable[[], object], str] = {}
 
@@ -46,7 +50,10 @@ class Tokens:
         scheme, _, secret = header.partition(" ")
         if scheme.lower() != "bearer":
             raise errors.Unauthenticated(NO_TOKEN)
-        digest = _digest(secret.strip())
+        return self.with_digest(hash_secret(secret.strip()), roles)
+
+    def with_digest(self, digest: bytes, roles: Collection[pb.Role.ValueType]) -> pb.Token:
+        """As `check`, for the hash of a secret."""
         # All are compared, so the time taken says nothing of which one matched.
         found = [each.token for each in self._entries if hmac.compare_digest(each.sha256, digest)]
         if not found:
@@ -54,6 +61,10 @@ class Tokens:
         require_valid(found[0])
         require_role(found[0], roles)
         return found[0]
+
+    def digest_of(self, token: pb.Token) -> bytes:
+        """Unlike its name, this never comes to mean another token."""
+        return next(entry.sha256 for entry in self._entries if entry.token == token)
 
     @contextlib.contextmanager
     def on_revoke(self, token: pb.Token, callback: Callable[[], object]) -> Iterator[None]:
@@ -74,7 +85,7 @@ class Tokens:
         )
         secret = f"rw_{secrets.token_urlsafe(32)}"
         # A caller that hangs up must not leave the file ahead of what is in memory.
-        await asyncio.shield(self._add(Entry(token=token, sha256=_digest(secret))))
+        await asyncio.shield(self._add(Entry(token=token, sha256=hash_secret(secret))))
         return pb.NewToken(token=token, secret=secret)
 
     async def revoke(self, name: str, by: str) -> pb.Token:
@@ -130,7 +141,7 @@ def require_valid(token: pb.Token) -> None:
         )
 
 
-def _digest(secret: str) -> bytes:
+def hash_secret(secret: str) -> bytes:
     """A secret is 256 random bits, so a salt or a slow hash would add nothing."""
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 

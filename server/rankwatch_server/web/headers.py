@@ -28,5 +28,8 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
     for name, value in HEADERS.items():
         response.headers.setdefault(name, value)
     # A browser may keep a static file, but asks whether it changed, so that an upgrade shows.
-    static = isinstance(request.match_info.route.resource, web.StaticResource)
-    response.headers.setdefault("Cache-Control", "no-cache" if static else "no-store")
+    response.headers.setdefault("Cache-Control", "no-cache" if is_static(request) else "no-store")
+
+
+def is_static(request: web.Request) -> bool:
+    return isinstance(request.match_info.route.resource, web.StaticResource)

@@ -8,6 +8,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
+from rankwatch_protos.pages import run_path
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1.failure_pb2 import Cause, Confidence, Failure
 from rankwatch_server.scrubbing.fingerprints import find_values
@@ -20,7 +21,7 @@ MOST_LINES = 3
 SHORT_ID_CHARACTERS = 8
 
 
-def compose(news: News) -> dict[str, Any]:
+def compose(news: News, dashboard_url: str | None = None) -> dict[str, Any]:
     job, run, failure = news.job.job, news.run.run, copy.deepcopy(news.failure)
     sources = (part.SerializeToString() for part in (news.job, news.run, failure) if part)
     scrubber = Scrubber(find_values(news.job.secret_fingerprints, sources))
@@ -40,6 +41,9 @@ def compose(news: News) -> dict[str, Any]:
         lines = [f"{scrubber.text(subject)}: {failure.summary}", *_details(failure)]
         if not news.settled:
             lines.append("Evidence may still arrive and change this verdict.")
+    if dashboard_url:
+        body["dashboardUrl"] = dashboard_url + run_path(scrubber.text(run.id or job.id))
+        lines.append(body["dashboardUrl"])
     lines.append(f"rankwatch why {scrubber.text(reference)}")
     # Without mrkdwn, Slack also leaves a bare @channel and the job's own * and _ alone.
     return {"text": "\n".join(map(_for_slack, lines)), "mrkdwn": False, **body}

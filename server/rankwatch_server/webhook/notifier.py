@@ -42,8 +42,11 @@ def forget_webhook(home: Path) -> None:
 class Notifier:
     """Make it before anything can add an event."""
 
-    def __init__(self, home: Path, db: Database, url: str) -> None:
+    def __init__(
+        self, home: Path, db: Database, url: str, dashboard_url: str | None = None
+    ) -> None:
         self._db = db
+        self._dashboard_url = dashboard_url
         self._receiver = Receiver(url)
         self._path = home / LEDGER_NAME
         self._ledger = open_ledger(self._path, url, news.latest_event(db.direct))
@@ -97,7 +100,8 @@ class Notifier:
 
     async def _post(self, found: news.News) -> None:
         key, host = found.key, self._receiver.host
-        refusal = await self._receiver.post(await asyncio.to_thread(compose, found))
+        body = await asyncio.to_thread(compose, found, self._dashboard_url)
+        refusal = await self._receiver.post(body)
         if refusal is None:
             log.info("posted %s to the webhook at %s", key, host)
         elif refusal.may_pass and self._plan_retry(key, refusal):
