@@ -101,7 +101,7 @@ def test_a_job_is_followed_into_its_runs(server, jobs_api, agents):
     first.report("/results/checkpoint_1", loss=0.5)
     first.report(loss=0.25)
     page = read(server, f"/runs/{job.id}")
-    assert "no failure so far" == words(part(page, "verdict"))
+    assert words(part(page, "verdict")) == "no failure so far"
     assert "loss 0.25" in words(part(page, "report"))
     assert "/results/checkpoint_1" in part(page, "checkpoints")
     assert f"actor-{first.controller.pid}" in part(page, "details")
