@@ -41,6 +41,14 @@ class GpuMap:
         """Where it or a child is seen, with the bytes held."""
         return self._held.get(node_pid(worker), {})
 
+    def held_by_gpu(self, worker: Worker) -> list[tuple[Gpu, int | None]]:
+        """The same in the node's order, with the MIG devices of a GPU added up."""
+        held: dict[str, tuple[Gpu, int | None]] = {}
+        for device, size in self.held(worker).items():
+            gpu, before = held.get(device.gpu.uuid, (device.gpu, 0))
+            held[gpu.uuid] = gpu, _add(before, size)
+        return list(held.values())
+
     def named(self, worker: Worker) -> list[Device]:
         """What its `gpu_ids` stand for, as far as that is safe to say."""
         return list(dict.fromkeys(filter(None, map(self._find, worker.gpu_ids))))
@@ -146,10 +154,7 @@ def granted_gpus(worker: Worker, node: Node) -> list[Gpu]:
 
 def held_memory(worker: Worker, node: Node) -> dict[str, int | None]:
     """By UUID, each GPU on which it or a child is seen to compute, with the bytes held."""
-    held: dict[str, int | None] = {}
-    for device, size in GpuMap(node).held(worker).items():
-        held[device.gpu.uuid] = _add(held.get(device.gpu.uuid, 0), size)
-    return held
+    return {gpu.uuid: size for gpu, size in GpuMap(node).held_by_gpu(worker)}
 
 
 def share_of(worker: Worker) -> float:

@@ -1,12 +1,15 @@
 """Answers that come from the nodes' latest samples."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.node_service_pb2 import ListNodesRequest, ListNodesResponse
+from rankwatch_protos.v1.process_pb2 import Process
 from rankwatch_protos.v1.run_pb2 import Run, Worker, WorkerUsage
-from rankwatch_server.diagnosis.gpu_map import held_memory
+from rankwatch_server.diagnosis.gpu_map import GpuMap
+from rankwatch_server.placement.use.readings import grouped
 from rankwatch_server.queries.paging import read_token, take_page
 from rankwatch_server.tracking.pace import PaceWatch, goodput_so_far
 from rankwatch_server.tracking.tracker import Tracker
@@ -41,31 +44,37 @@ def add_progress(workers: Iterable[Worker], pace: PaceWatch) -> None:
 
 
 def add_usage(workers: Iterable[Worker], nodes: Mapping[str, Node]) -> None:
+    living = (worker for worker in workers if not worker.HasField("exit"))
+    for node_id, residents in grouped(living, lambda worker: worker.node_id).items():
+        node = nodes.get(node_id)
+        if node is not None and node.state == NODE_STATE_ONLINE:
+            _add_usage_on(node, residents)
+
+
+def _add_usage_on(node: Node, workers: Iterable[Worker]) -> None:
+    processes: dict[int, Process] = {}
+    children: dict[int, list[Process]] = defaultdict(list)
+    for process in node.processes:
+        processes[process.pid] = process
+        children[process.owner_pid].append(process)
+    gpu_map = GpuMap(node)
     for worker in workers:
-        node = nodes.get(worker.node_id)
-        is_current = (
-            node is not None and node.state == NODE_STATE_ONLINE and not worker.HasField("exit")
-        )
-        if node is not None and is_current and (usage := _usage(worker, node)) is not None:
-            worker.usage.CopyFrom(usage)
+        if (pid := node_pid(worker)) in processes:
+            _set_family(worker.usage, processes[pid], children[pid])
+            _add_gpus(worker, gpu_map)
 
 
-def _usage(worker: Worker, node: Node) -> WorkerUsage | None:
-    pid = node_pid(worker)
-    process = next((process for process in node.processes if process.pid == pid), None)
-    if process is None:
-        return None
-    children = [child for child in node.processes if child.owner_pid == pid]
+def _set_family(usage: WorkerUsage, process: Process, children: Sequence[Process]) -> None:
+    usage.rss_bytes, usage.child_count = process.rss_bytes, len(children)
+    usage.child_rss_bytes = sum([child.rss_bytes for child in children])
+    if process.HasField("cpu_cores"):
+        usage.cpu_cores = process.cpu_cores
     measured = [child.cpu_cores for child in children if child.HasField("cpu_cores")]
-    usage = WorkerUsage(
-        rss_bytes=process.rss_bytes,
-        cpu_cores=process.cpu_cores if process.HasField("cpu_cores") else None,
-        child_count=len(children),
-        child_rss_bytes=sum(child.rss_bytes for child in children),
-        child_cpu_cores=sum(measured) if measured or not children else None,
-    )
-    held = held_memory(worker, node)
-    for gpu in (gpu for gpu in node.gpus if gpu.uuid in held):
+    if measured or not children:
+        usage.child_cpu_cores = sum(measured)
+
+
+def _add_gpus(worker: Worker, gpu_map: GpuMap) -> None:
+    for gpu, size in gpu_map.held_by_gpu(worker):
         busy = gpu.utilization_percent if gpu.HasField("utilization_percent") else None
-        usage.gpus.add(uuid=gpu.uuid, memory_bytes=held[gpu.uuid], utilization_percent=busy)
-    return usage
+        worker.usage.gpus.add(uuid=gpu.uuid, memory_bytes=size, utilization_percent=busy)

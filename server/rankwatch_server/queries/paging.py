@@ -3,7 +3,7 @@
 import base64
 import json
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from google.protobuf.message import Message
@@ -45,13 +45,17 @@ def _fits_sqlite(part: str | int) -> bool:
     return abs(part) <= LARGEST_INTEGER
 
 
+def page_size(request: PageRequest) -> int:
+    if request.page_size < 0:
+        raise InvalidArgument(f"page_size: must be 0 or more, not {request.page_size}")
+    return min(request.page_size or DEFAULT_PAGE_SIZE, PAGE_SIZE)
+
+
 def take_page(
     request: PageRequest, items: Iterable[tuple[Sequence[object], M]]
 ) -> tuple[list[M], str]:
     """Takes from (key, message) pairs, and returns the page with the token for the next."""
-    if request.page_size < 0:
-        raise InvalidArgument(f"page_size: must be 0 or more, not {request.page_size}")
-    most = min(request.page_size or DEFAULT_PAGE_SIZE, PAGE_SIZE)
+    most = page_size(request)
     page: list[M] = []
     size = 0
     last: Sequence[object] = ()
@@ -95,6 +99,9 @@ class Select:
     def first(self, db: sqlite3.Connection, kind: type[M], order: str, count: int) -> list[M]:
         return load(db, kind, f"{self._query('body', order)} LIMIT {count}", *self._values)
 
+    def rows(self, db: sqlite3.Connection, columns: str, order: str, count: int) -> list[Any]:
+        return db.execute(f"{self._query(columns, order)} LIMIT {count}", self._values).fetchall()
+
     def page(
         self,
         db: sqlite3.Connection,
@@ -103,8 +110,9 @@ class Select:
         key: str,
         *,
         descending: bool = False,
+        keep: Callable[[M], bool] | None = None,
     ) -> tuple[list[M], str]:
-        """`key` lists the columns that order the rows: integers, or ids."""
+        """`key` lists the columns that order the rows: integers, or ids. `keep` filters by body."""
         columns = key.split(", ")
         if after := read_token(request, *(str if c.endswith("_id") else int for c in columns)):
             marks = ", ".join("?" * len(columns))
@@ -112,7 +120,8 @@ class Select:
         order = ", ".join(f"{column} {'DESC' if descending else 'ASC'}" for column in columns)
         rows = db.execute(self._query(f"body, {key}", order), self._values)
         try:
-            return take_page(request, ((row[1:], kind.FromString(row[0])) for row in rows))
+            items = ((row[1:], kind.FromString(row[0])) for row in rows)
+            return take_page(request, (item for item in items if keep is None or keep(item[1])))
         finally:
             rows.close()
 

@@ -1,24 +1,120 @@
-"""The rank grid: an attempt's workers by node."""
+"""The rank grid: an attempt's workers by node, shaded by one figure."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from aiohttp import web
 
-from rankwatch_protos.v1.run_pb2 import Worker
-from rankwatch_protos.v1.run_service_pb2 import Diagnosis, ListWorkersRequest
+from rankwatch_protos.v1.placement_pb2 import Placement
+from rankwatch_protos.v1.run_service_pb2 import Diagnosis, GetPlacementRequest, ListWorkersRequest
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.web.calls import calls_of
+from rankwatch_server.web.dashboard import parameters
+from rankwatch_server.web.dashboard.grid_ranks import MARKS, Rank, ask_ranks, has_ended
+from rankwatch_server.web.dashboard.grid_scales import SCALES, SHADES, Scale
+
+MODES = {"state": "State", **{key: scale.name for key, scale in SCALES.items()}}
+# For each size of cell, the most cells and nodes that fit about one screen.
+SIZES = {"large": 48, "medium": 300, "small": 1200, "dense": 5000}
+MOST_NAMED_NODES = 128
+# More rings than this would hide the grid, and single out nothing.
+MOST_RINGS = 64
 
 
-@dataclass(frozen=True)
+class Cell(NamedTuple):
+    rank: Rank
+    look: str
+    value: str
+    figures: str
+
+
+@dataclass
+class NodeCells:
+    node_id: str
+    name: str
+    cells: list[Cell] = field(default_factory=list)
+
+
 class RankGrid:
-    workers: list[Worker]
+    shades = range(SHADES)
+
+    def __init__(
+        self, placement: Placement, ranks: Sequence[Rank], mode: str, links: dict[str, str]
+    ) -> None:
+        self.placement, self.ranks, self.mode = placement, ranks, mode
+        self.tabs = [(MODES[key], link, key == mode) for key, link in links.items()]
+        self.has_ended = has_ended(placement)
+        self.has_gpus = any(rank.worker.gpu_ids for rank in ranks)
+        self.scale = scale = SCALES.get(mode)
+        values = [getattr(rank, scale.figure) if scale else None for rank in ranks]
+        known = [pair for pair in zip(values, ranks, strict=True) if pair[0] is not None]
+        self.lowest = min(known, key=lambda pair: pair[0], default=None)
+        self.highest = max(known, key=lambda pair: pair[0], default=None)
+        self.top = max(1, self.highest[0] if self.highest else 0)
+        """What the darkest shade stands for. For a share, that is always the whole."""
+        cells = [self._cell(rank, value) for rank, value in zip(ranks, values, strict=True)]
+        self.looks = Counter(cell.look for cell in cells)
+        self.nodes = _by_node(cells)
+        self.marked = {m: found for m in MARKS if (found := [r for r in ranks if m in r.marks])}
+        singled_out = [r for m, found in self.marked.items() if m != "victim" for r in found]
+        self.has_rings = len(singled_out) <= MOST_RINGS
+        self.first = next(iter(singled_out or ranks), None)
+        """Where the Tab key lands."""
+        count = len(ranks) + len(self.nodes)
+        self.size = next((size for size, most in SIZES.items() if count <= most), "tiny")
+        self.names_nodes = len(self.nodes) <= MOST_NAMED_NODES and count <= SIZES["small"]
+
+    def _cell(self, rank: Rank, value: float | None) -> Cell:
+        if self.scale is None:
+            look = text = "silent" if rank.is_silent else rank.state
+        elif value is None:
+            look = text = "unknown"
+        else:
+            look, text = f"shade-{self.scale.shade(value, self.top)}", self.scale.write(value)
+        return Cell(rank, look, text, _figures(rank, self.scale, has_ended=self.has_ended))
 
 
-async def rank_grid(request: web.Request, diagnosis: Diagnosis, attempt: int) -> RankGrid:
-    """`attempt` is 0 before the first."""
-    if not attempt:
-        return RankGrid([])
-    wanted = ListWorkersRequest(run_id=diagnosis.run.id, attempt=attempt)
-    calls = calls_of(request)
-    return RankGrid(await calls.ask_all(RunService.ListWorkers, wanted, lambda page: page.workers))
+async def rank_grid(
+    request: web.Request, diagnosis: Diagnosis, attempt: int, placement: Placement | None = None
+) -> RankGrid:
+    """`attempt` is 0 before the first. A page that has its placement saves asking again."""
+    calls, mode = calls_of(request), parameters.choice(request.query, "colour", MODES, "state")
+    if placement is None and attempt:
+        wanted = GetPlacementRequest(run_id=diagnosis.run.id, attempt=attempt)
+        placement = await calls.ask(RunService.GetPlacement, wanted)
+    placement = placement or Placement()
+    ranks = await ask_ranks(calls, diagnosis, placement, ListWorkersRequest())
+    links = {key: str(request.rel_url.update_query(colour=key)) for key in MODES}
+    return RankGrid(placement, ranks, mode, links)
+
+
+def _by_node(cells: Sequence[Cell]) -> list[NodeCells]:
+    """By lowest rank. A worker that no agent has reported yet joins the rest of its Ray node."""
+    workers = [cell.rank.worker for cell in cells]
+    homes = {worker.ray_node_id: worker.node_id for worker in workers if worker.node_id}
+    homes.pop("", None)
+    nodes: dict[str, NodeCells] = {}
+    for cell, worker in zip(cells, workers, strict=True):
+        node_id = worker.node_id or homes.get(worker.ray_node_id, "")
+        name = worker.hostname or worker.node_ip or "unknown node"
+        if (key := node_id or name) not in nodes:
+            nodes[key] = NodeCells(node_id, name)
+        nodes[key].cells.append(cell)
+    return list(nodes.values())
+
+
+def _figures(rank: Rank, chosen: Scale | None, *, has_ended: bool) -> str:
+    """One line, which the script lays out: what the rank is, then `name: value` pairs."""
+    standing = ", ".join([rank.state, *rank.marks]) + ", node silent" * rank.is_silent
+    parts = [f"Rank {'unknown' if rank.number is None else rank.number}", f"State: {standing}"]
+    if step := rank.step:
+        parts.append(f"Step: {step:,}")
+    for scale in SCALES.values():
+        name = scale.name_after if has_ended else scale.name
+        if (value := getattr(rank, scale.figure)) is not None:
+            parts.append(f"{name}: {scale.write(value)}")
+        elif scale is chosen:
+            parts.append(f"{name}: unknown")
+    return "; ".join(parts)

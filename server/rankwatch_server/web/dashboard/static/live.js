@@ -54,21 +54,31 @@ async function fetchPage() {
   return { page };
 }
 
+function apply(page) {
+  localiseTimes(page);
+  morph(main, page.getElementById("main"));
+  document.title = page.title;
+  currentAt = new Date();
+  document.dispatchEvent(new Event("live:updated"));
+}
+
+// Shows another view of this page in place, so that scroll and focus stay.
+export async function visit(address) {
+  history.replaceState(null, "", address);
+  const { page } = await fetchPage();
+  if (!page) location.reload();
+  else if (location.href === address) apply(page);
+}
+
 async function refresh() {
   clearTimeout(timer);
   if (paused || asking || document.hidden) return;
   asking = true;
-  const start = performance.now();
+  const [start, address] = [performance.now(), location.href];
   const { page, reason } = await fetchPage();
   asking = false;
   if (paused) return;
-  if (page) {
-    localiseTimes(page);
-    morph(main, page.getElementById("main"));
-    document.title = page.title;
-    currentAt = new Date();
-    document.dispatchEvent(new Event("live:updated"));
-  }
+  if (page && location.href === address) apply(page);
   show(page ? "Live" : "Stale", reason);
   const pause = page ? PAUSE_PER_MS_TAKEN * (performance.now() - start) : 0;
   timer = setTimeout(refresh, Math.min(LONGEST_PAUSE_MS, Math.max(SHORTEST_PAUSE_MS, pause)));
