@@ -28,7 +28,7 @@ def pace_view(run: models.Run, workers: Sequence[models.Worker]) -> str:
 
 
 def goodput_share(goodput: models.Goodput | None) -> str:
-    return _percent(goodput.share if goodput else None)
+    return percent(goodput.share if goodput else None)
 
 
 def goodput_line(goodput: models.Goodput) -> str:
@@ -50,18 +50,18 @@ def _row(worker: models.Worker, reports: bool) -> list[Cell]:
     shares = progress.shares
     return [
         rank,
-        _count(progress.collective_count, progress.collectives_per_second),
-        _count(progress.report_count, progress.reports_per_second) * reports,
-        _lag(progress),
-        _percent(shares.waiting if shares else None),
-        _percent(shares.loading if shares else None),
-        _percent(shares.reporting if shares else None) * reports,
-        _percent(shares.checkpointing if shares else None),
+        pace(progress.collective_count, progress.collectives_per_second),
+        pace(progress.report_count, progress.reports_per_second) * reports,
+        lag(progress),
+        percent(shares.waiting if shares else None),
+        percent(shares.loading if shares else None),
+        percent(shares.reporting if shares else None) * reports,
+        percent(shares.checkpointing if shares else None),
         DOING.get(progress.activity.name, now),
     ]
 
 
-def _count(count: int | None, rate: float | None) -> str:
+def pace(count: int | None, rate: float | None) -> str:
     if not count:
         return UNKNOWN if count is None else "0"
     if rate is None:
@@ -69,11 +69,11 @@ def _count(count: int | None, rate: float | None) -> str:
     return f"{count} ({rate_of(rate)})"
 
 
-def _lag(progress: models.Progress) -> str:
+def lag(progress: models.Progress) -> str:
     if progress.report_lag and not progress.collective_lag:
         return plural(progress.report_lag, "report")
     return UNKNOWN if progress.collective_lag is None else str(progress.collective_lag)
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.0%}"
