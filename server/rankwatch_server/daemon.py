@@ -184,6 +184,7 @@ async def _serve(settings: Settings, ip: str, tokens: Tokens, db: Database) -> N
         if stopping.is_set():
             with contextlib.suppress(ApiError):
                 await tracker.saver.saved()
+            await tracker.samples.store_all()
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)

@@ -13,6 +13,7 @@ from rankwatch_protos.units import format_bytes
 from rankwatch_server.store import pruning
 from rankwatch_server.store.database import Database, used_bytes
 from rankwatch_server.store.rows import microseconds
+from rankwatch_server.store.samples import remove_node_blocks
 from rankwatch_server.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,8 @@ class Pruner:
         if await self._is_too_large():
             horizon = max(horizon, moment - RECENT_SECONDS * 1e6)
         await self._remove_cluster_events(horizon)
+        while await self._db.change(functools.partial(remove_node_blocks, before=horizon)):
+            await asyncio.sleep(REST_SECONDS)
         self._complain(
             f"the database is over --keep-size {format_bytes(self._size_bytes)}, and what it "
             "holds is still open or has only just ended"

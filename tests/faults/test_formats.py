@@ -39,7 +39,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("number", [1, 2, 3])
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
 def test_an_old_database_opens_whole_and_takes_new_jobs(tmp_path, ray, number):
     path = shutil.copy(FORMATS / f"database-{number}.db", tmp_path / "rankwatch.db")
     assert rows(path, "PRAGMA user_version") == [(number,)]

@@ -18,11 +18,14 @@ from rankwatch_protos.v1 import checkup_pb2 as rankwatch__protos_dot_v1_dot_chec
 from rankwatch_protos.v1 import gpu_fault_pb2 as rankwatch__protos_dot_v1_dot_gpu__fault__pb2
 from rankwatch_protos.v1 import job_pb2 as rankwatch__protos_dot_v1_dot_job__pb2
 from rankwatch_protos.v1 import node_pb2 as rankwatch__protos_dot_v1_dot_node__pb2
+from rankwatch_protos.v1 import overview_pb2 as rankwatch__protos_dot_v1_dot_overview__pb2
 from rankwatch_protos.v1 import plan_pb2 as rankwatch__protos_dot_v1_dot_plan__pb2
 from rankwatch_protos.v1 import recovery_pb2 as rankwatch__protos_dot_v1_dot_recovery__pb2
+from rankwatch_protos.v1 import timeline_pb2 as rankwatch__protos_dot_v1_dot_timeline__pb2
+from rankwatch_protos.v1 import top_pb2 as rankwatch__protos_dot_v1_dot_top__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&rankwatch_protos/v1/node_service.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$rankwatch_protos/v1/allocation.proto\x1a!rankwatch_protos/v1/checkup.proto\x1a#rankwatch_protos/v1/gpu_fault.proto\x1a\x1drankwatch_protos/v1/job.proto\x1a\x1erankwatch_protos/v1/node.proto\x1a\x1erankwatch_protos/v1/plan.proto\x1a\"rankwatch_protos/v1/recovery.proto\"!\n\x0eGetNodeRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\"b\n\x10ListNodesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\'\n\x06states\x18\x03 \x03(\x0e\x32\x17.rankwatch.v1.NodeState\"O\n\x11ListNodesResponse\x12!\n\x05nodes\x18\x01 \x03(\x0b\x32\x12.rankwatch.v1.Node\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"h\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12*\n\x06states\x18\x03 \x03(\x0e\x32\x1a.rankwatch.v1.SessionState\"X\n\x14ListSessionsResponse\x12\'\n\x08sessions\x18\x01 \x03(\x0b\x32\x15.rankwatch.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"P\n\x16ListAllocationsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\"a\n\x17ListAllocationsResponse\x12-\n\x0b\x61llocations\x18\x01 \x03(\x0b\x32\x18.rankwatch.v1.Allocation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"<\n\x12PlanWorkersRequest\x12&\n\x07scaling\x18\x01 \x01(\x0b\x32\x15.rankwatch.v1.Scaling\"\x9f\x01\n\x14ListGpuFaultsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x0c\n\x04uuid\x18\x04 \x01(\t\x12\x11\n\topen_only\x18\x05 \x01(\x08\x12.\n\nsince_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"X\n\x15ListGpuFaultsResponse\x12&\n\x06\x66\x61ults\x18\x01 \x03(\x0b\x32\x16.rankwatch.v1.GpuFault\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb0\x01\n\x13\x43heckClusterRequest\x12\x14\n\x0cstorage_path\x18\x01 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x02 \x01(\t\x12\x37\n\x03\x65nv\x18\x03 \x03(\x0b\x32*.rankwatch.v1.CheckClusterRequest.EnvEntry\x12\r\n\x05quick\x18\x04 \x01(\x08\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"F\n\x14\x41\x64\x64QuarantineRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"*\n\x17RemoveQuarantineRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\"?\n\x16ListQuarantinesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"a\n\x17ListQuarantinesResponse\x12-\n\x0bquarantines\x18\x01 \x03(\x0b\x32\x18.rankwatch.v1.Quarantine\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xc3\x06\n\x0bNodeService\x12;\n\x07GetNode\x12\x1c.rankwatch.v1.GetNodeRequest\x1a\x12.rankwatch.v1.Node\x12L\n\tListNodes\x12\x1e.rankwatch.v1.ListNodesRequest\x1a\x1f.rankwatch.v1.ListNodesResponse\x12U\n\x0cListSessions\x12!.rankwatch.v1.ListSessionsRequest\x1a\".rankwatch.v1.ListSessionsResponse\x12^\n\x0fListAllocations\x12$.rankwatch.v1.ListAllocationsRequest\x1a%.rankwatch.v1.ListAllocationsResponse\x12\x43\n\x0bPlanWorkers\x12 .rankwatch.v1.PlanWorkersRequest\x1a\x12.rankwatch.v1.Plan\x12X\n\rListGpuFaults\x12\".rankwatch.v1.ListGpuFaultsRequest\x1a#.rankwatch.v1.ListGpuFaultsResponse\x12H\n\x0c\x43heckCluster\x12!.rankwatch.v1.CheckClusterRequest\x1a\x15.rankwatch.v1.Checkup\x12M\n\rAddQuarantine\x12\".rankwatch.v1.AddQuarantineRequest\x1a\x18.rankwatch.v1.Quarantine\x12Z\n\x10RemoveQuarantine\x12%.rankwatch.v1.RemoveQuarantineRequest\x1a\x1f.rankwatch.v1.LiftedQuarantines\x12^\n\x0fListQuarantines\x12$.rankwatch.v1.ListQuarantinesRequest\x1a%.rankwatch.v1.ListQuarantinesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&rankwatch_protos/v1/node_service.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$rankwatch_protos/v1/allocation.proto\x1a!rankwatch_protos/v1/checkup.proto\x1a#rankwatch_protos/v1/gpu_fault.proto\x1a\x1drankwatch_protos/v1/job.proto\x1a\x1erankwatch_protos/v1/node.proto\x1a\"rankwatch_protos/v1/overview.proto\x1a\x1erankwatch_protos/v1/plan.proto\x1a\"rankwatch_protos/v1/recovery.proto\x1a\"rankwatch_protos/v1/timeline.proto\x1a\x1drankwatch_protos/v1/top.proto\"!\n\x0eGetNodeRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\"b\n\x10ListNodesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\'\n\x06states\x18\x03 \x03(\x0e\x32\x17.rankwatch.v1.NodeState\"O\n\x11ListNodesResponse\x12!\n\x05nodes\x18\x01 \x03(\x0b\x32\x12.rankwatch.v1.Node\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"z\n\x19GetClusterOverviewRequest\x12\x0e\n\x06search\x18\x01 \x01(\t\x12+\n\x08\x63oncerns\x18\x02 \x03(\x0e\x32\x19.rankwatch.v1.ConcernKind\x12\x12\n\nnode_limit\x18\x03 \x01(\r\x12\x0c\n\x04skip\x18\x04 \x01(\r\")\n\x16GetNodeOverviewRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\"\x1e\n\rGetTopRequest\x12\r\n\x05limit\x18\x01 \x01(\r\"@\n\x17GetNodeTimelinesRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x14\n\x0clast_seconds\x18\x02 \x01(\x01\"h\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12*\n\x06states\x18\x03 \x03(\x0e\x32\x1a.rankwatch.v1.SessionState\"q\n\x14ListSessionsResponse\x12\'\n\x08sessions\x18\x01 \x03(\x0b\x32\x15.rankwatch.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x17\n\x0fray_unreachable\x18\x03 \x01(\x08\"P\n\x16ListAllocationsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\"a\n\x17ListAllocationsResponse\x12-\n\x0b\x61llocations\x18\x01 \x03(\x0b\x32\x18.rankwatch.v1.Allocation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"<\n\x12PlanWorkersRequest\x12&\n\x07scaling\x18\x01 \x01(\x0b\x32\x15.rankwatch.v1.Scaling\"\x9f\x01\n\x14ListGpuFaultsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x0c\n\x04uuid\x18\x04 \x01(\t\x12\x11\n\topen_only\x18\x05 \x01(\x08\x12.\n\nsince_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"X\n\x15ListGpuFaultsResponse\x12&\n\x06\x66\x61ults\x18\x01 \x03(\x0b\x32\x16.rankwatch.v1.GpuFault\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb0\x01\n\x13\x43heckClusterRequest\x12\x14\n\x0cstorage_path\x18\x01 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x02 \x01(\t\x12\x37\n\x03\x65nv\x18\x03 \x03(\x0b\x32*.rankwatch.v1.CheckClusterRequest.EnvEntry\x12\r\n\x05quick\x18\x04 \x01(\x08\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\x17GetLatestCheckupRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\"F\n\x14\x41\x64\x64QuarantineRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"*\n\x17RemoveQuarantineRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\"?\n\x16ListQuarantinesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"a\n\x17ListQuarantinesResponse\x12-\n\x0bquarantines\x18\x01 \x03(\x0b\x32\x18.rankwatch.v1.Quarantine\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xdc\t\n\x0bNodeService\x12;\n\x07GetNode\x12\x1c.rankwatch.v1.GetNodeRequest\x1a\x12.rankwatch.v1.Node\x12L\n\tListNodes\x12\x1e.rankwatch.v1.ListNodesRequest\x1a\x1f.rankwatch.v1.ListNodesResponse\x12\\\n\x12GetClusterOverview\x12\'.rankwatch.v1.GetClusterOverviewRequest\x1a\x1d.rankwatch.v1.ClusterOverview\x12S\n\x0fGetNodeOverview\x12$.rankwatch.v1.GetNodeOverviewRequest\x1a\x1a.rankwatch.v1.NodeOverview\x12\x38\n\x06GetTop\x12\x1b.rankwatch.v1.GetTopRequest\x1a\x11.rankwatch.v1.Top\x12R\n\x10GetNodeTimelines\x12%.rankwatch.v1.GetNodeTimelinesRequest\x1a\x17.rankwatch.v1.Timelines\x12U\n\x0cListSessions\x12!.rankwatch.v1.ListSessionsRequest\x1a\".rankwatch.v1.ListSessionsResponse\x12^\n\x0fListAllocations\x12$.rankwatch.v1.ListAllocationsRequest\x1a%.rankwatch.v1.ListAllocationsResponse\x12\x43\n\x0bPlanWorkers\x12 .rankwatch.v1.PlanWorkersRequest\x1a\x12.rankwatch.v1.Plan\x12X\n\rListGpuFaults\x12\".rankwatch.v1.ListGpuFaultsRequest\x1a#.rankwatch.v1.ListGpuFaultsResponse\x12H\n\x0c\x43heckCluster\x12!.rankwatch.v1.CheckClusterRequest\x1a\x15.rankwatch.v1.Checkup\x12V\n\x10GetLatestCheckup\x12%.rankwatch.v1.GetLatestCheckupRequest\x1a\x1b.rankwatch.v1.LatestCheckup\x12M\n\rAddQuarantine\x12\".rankwatch.v1.AddQuarantineRequest\x1a\x18.rankwatch.v1.Quarantine\x12Z\n\x10RemoveQuarantine\x12%.rankwatch.v1.RemoveQuarantineRequest\x1a\x1f.rankwatch.v1.LiftedQuarantines\x12^\n\x0fListQuarantines\x12$.rankwatch.v1.ListQuarantinesRequest\x1a%.rankwatch.v1.ListQuarantinesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -31,38 +34,48 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_CHECKCLUSTERREQUEST_ENVENTRY']._options = None
   _globals['_CHECKCLUSTERREQUEST_ENVENTRY']._serialized_options = b'8\001'
-  _globals['_GETNODEREQUEST']._serialized_start=330
-  _globals['_GETNODEREQUEST']._serialized_end=363
-  _globals['_LISTNODESREQUEST']._serialized_start=365
-  _globals['_LISTNODESREQUEST']._serialized_end=463
-  _globals['_LISTNODESRESPONSE']._serialized_start=465
-  _globals['_LISTNODESRESPONSE']._serialized_end=544
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=546
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=650
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=652
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=740
-  _globals['_LISTALLOCATIONSREQUEST']._serialized_start=742
-  _globals['_LISTALLOCATIONSREQUEST']._serialized_end=822
-  _globals['_LISTALLOCATIONSRESPONSE']._serialized_start=824
-  _globals['_LISTALLOCATIONSRESPONSE']._serialized_end=921
-  _globals['_PLANWORKERSREQUEST']._serialized_start=923
-  _globals['_PLANWORKERSREQUEST']._serialized_end=983
-  _globals['_LISTGPUFAULTSREQUEST']._serialized_start=986
-  _globals['_LISTGPUFAULTSREQUEST']._serialized_end=1145
-  _globals['_LISTGPUFAULTSRESPONSE']._serialized_start=1147
-  _globals['_LISTGPUFAULTSRESPONSE']._serialized_end=1235
-  _globals['_CHECKCLUSTERREQUEST']._serialized_start=1238
-  _globals['_CHECKCLUSTERREQUEST']._serialized_end=1414
-  _globals['_CHECKCLUSTERREQUEST_ENVENTRY']._serialized_start=1372
-  _globals['_CHECKCLUSTERREQUEST_ENVENTRY']._serialized_end=1414
-  _globals['_ADDQUARANTINEREQUEST']._serialized_start=1416
-  _globals['_ADDQUARANTINEREQUEST']._serialized_end=1486
-  _globals['_REMOVEQUARANTINEREQUEST']._serialized_start=1488
-  _globals['_REMOVEQUARANTINEREQUEST']._serialized_end=1530
-  _globals['_LISTQUARANTINESREQUEST']._serialized_start=1532
-  _globals['_LISTQUARANTINESREQUEST']._serialized_end=1595
-  _globals['_LISTQUARANTINESRESPONSE']._serialized_start=1597
-  _globals['_LISTQUARANTINESRESPONSE']._serialized_end=1694
-  _globals['_NODESERVICE']._serialized_start=1697
-  _globals['_NODESERVICE']._serialized_end=2532
+  _globals['_GETNODEREQUEST']._serialized_start=433
+  _globals['_GETNODEREQUEST']._serialized_end=466
+  _globals['_LISTNODESREQUEST']._serialized_start=468
+  _globals['_LISTNODESREQUEST']._serialized_end=566
+  _globals['_LISTNODESRESPONSE']._serialized_start=568
+  _globals['_LISTNODESRESPONSE']._serialized_end=647
+  _globals['_GETCLUSTEROVERVIEWREQUEST']._serialized_start=649
+  _globals['_GETCLUSTEROVERVIEWREQUEST']._serialized_end=771
+  _globals['_GETNODEOVERVIEWREQUEST']._serialized_start=773
+  _globals['_GETNODEOVERVIEWREQUEST']._serialized_end=814
+  _globals['_GETTOPREQUEST']._serialized_start=816
+  _globals['_GETTOPREQUEST']._serialized_end=846
+  _globals['_GETNODETIMELINESREQUEST']._serialized_start=848
+  _globals['_GETNODETIMELINESREQUEST']._serialized_end=912
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=914
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=1018
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1020
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1133
+  _globals['_LISTALLOCATIONSREQUEST']._serialized_start=1135
+  _globals['_LISTALLOCATIONSREQUEST']._serialized_end=1215
+  _globals['_LISTALLOCATIONSRESPONSE']._serialized_start=1217
+  _globals['_LISTALLOCATIONSRESPONSE']._serialized_end=1314
+  _globals['_PLANWORKERSREQUEST']._serialized_start=1316
+  _globals['_PLANWORKERSREQUEST']._serialized_end=1376
+  _globals['_LISTGPUFAULTSREQUEST']._serialized_start=1379
+  _globals['_LISTGPUFAULTSREQUEST']._serialized_end=1538
+  _globals['_LISTGPUFAULTSRESPONSE']._serialized_start=1540
+  _globals['_LISTGPUFAULTSRESPONSE']._serialized_end=1628
+  _globals['_CHECKCLUSTERREQUEST']._serialized_start=1631
+  _globals['_CHECKCLUSTERREQUEST']._serialized_end=1807
+  _globals['_CHECKCLUSTERREQUEST_ENVENTRY']._serialized_start=1765
+  _globals['_CHECKCLUSTERREQUEST_ENVENTRY']._serialized_end=1807
+  _globals['_GETLATESTCHECKUPREQUEST']._serialized_start=1809
+  _globals['_GETLATESTCHECKUPREQUEST']._serialized_end=1851
+  _globals['_ADDQUARANTINEREQUEST']._serialized_start=1853
+  _globals['_ADDQUARANTINEREQUEST']._serialized_end=1923
+  _globals['_REMOVEQUARANTINEREQUEST']._serialized_start=1925
+  _globals['_REMOVEQUARANTINEREQUEST']._serialized_end=1967
+  _globals['_LISTQUARANTINESREQUEST']._serialized_start=1969
+  _globals['_LISTQUARANTINESREQUEST']._serialized_end=2032
+  _globals['_LISTQUARANTINESRESPONSE']._serialized_start=2034
+  _globals['_LISTQUARANTINESRESPONSE']._serialized_end=2131
+  _globals['_NODESERVICE']._serialized_start=2134
+  _globals['_NODESERVICE']._serialized_end=3378
 # @@protoc_insertion_point(module_scope)

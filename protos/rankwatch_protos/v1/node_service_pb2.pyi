@@ -13,6 +13,7 @@ import rankwatch_protos.v1.allocation_pb2
 import rankwatch_protos.v1.gpu_fault_pb2
 import rankwatch_protos.v1.job_pb2
 import rankwatch_protos.v1.node_pb2
+import rankwatch_protos.v1.overview_pb2
 import rankwatch_protos.v1.recovery_pb2
 import typing
 
@@ -89,6 +90,96 @@ class ListNodesResponse(google.protobuf.message.Message):
 global___ListNodesResponse = ListNodesResponse
 
 @typing.final
+class GetClusterOverviewRequest(google.protobuf.message.Message):
+    """Asks for the cluster at a glance. The filters apply to its `nodes`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SEARCH_FIELD_NUMBER: builtins.int
+    CONCERNS_FIELD_NUMBER: builtins.int
+    NODE_LIMIT_FIELD_NUMBER: builtins.int
+    SKIP_FIELD_NUMBER: builtins.int
+    search: builtins.str
+    """Only nodes whose host name, id, address or Ray node id holds this text, in any letter case."""
+    node_limit: builtins.int
+    """The most nodes to return: 100 by default, 1,000 at most."""
+    skip: builtins.int
+    """How many nodes to pass over first."""
+    @property
+    def concerns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[rankwatch_protos.v1.overview_pb2.ConcernKind.ValueType]:
+        """Only nodes with a concern of one of these kinds."""
+
+    def __init__(
+        self,
+        *,
+        search: builtins.str = ...,
+        concerns: collections.abc.Iterable[rankwatch_protos.v1.overview_pb2.ConcernKind.ValueType] | None = ...,
+        node_limit: builtins.int = ...,
+        skip: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["concerns", b"concerns", "node_limit", b"node_limit", "search", b"search", "skip", b"skip"]) -> None: ...
+
+global___GetClusterOverviewRequest = GetClusterOverviewRequest
+
+@typing.final
+class GetNodeOverviewRequest(google.protobuf.message.Message):
+    """Asks for one node at a glance."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_ID_FIELD_NUMBER: builtins.int
+    node_id: builtins.str
+    """The node, named as for GetNode."""
+    def __init__(
+        self,
+        *,
+        node_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_id", b"node_id"]) -> None: ...
+
+global___GetNodeOverviewRequest = GetNodeOverviewRequest
+
+@typing.final
+class GetTopRequest(google.protobuf.message.Message):
+    """Asks for what goes on now."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LIMIT_FIELD_NUMBER: builtins.int
+    limit: builtins.int
+    """The most to return in each list: 100 by default, 1,000 at most."""
+    def __init__(
+        self,
+        *,
+        limit: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["limit", b"limit"]) -> None: ...
+
+global___GetTopRequest = GetTopRequest
+
+@typing.final
+class GetNodeTimelinesRequest(google.protobuf.message.Message):
+    """Asks for a node's use over time."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_ID_FIELD_NUMBER: builtins.int
+    LAST_SECONDS_FIELD_NUMBER: builtins.int
+    node_id: builtins.str
+    """The node, named as for GetNode."""
+    last_seconds: builtins.float
+    """Only this much time, up to now or to the last point of a node that is lost. 0 is all."""
+    def __init__(
+        self,
+        *,
+        node_id: builtins.str = ...,
+        last_seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["last_seconds", b"last_seconds", "node_id", b"node_id"]) -> None: ...
+
+global___GetNodeTimelinesRequest = GetNodeTimelinesRequest
+
+@typing.final
 class ListSessionsRequest(google.protobuf.message.Message):
     """Asks for a page of sessions."""
 
@@ -124,8 +215,11 @@ class ListSessionsResponse(google.protobuf.message.Message):
 
     SESSIONS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    RAY_UNREACHABLE_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     """Gets the next page. Empty on the last."""
+    ray_unreachable: builtins.bool
+    """The Jobs API that the server launches on has not answered for 18 s."""
     @property
     def sessions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[rankwatch_protos.v1.node_pb2.Session]:
         """The sessions."""
@@ -135,8 +229,9 @@ class ListSessionsResponse(google.protobuf.message.Message):
         *,
         sessions: collections.abc.Iterable[rankwatch_protos.v1.node_pb2.Session] | None = ...,
         next_page_token: builtins.str = ...,
+        ray_unreachable: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "ray_unreachable", b"ray_unreachable", "sessions", b"sessions"]) -> None: ...
 
 global___ListSessionsResponse = ListSessionsResponse
 
@@ -323,6 +418,24 @@ class CheckClusterRequest(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["backend", b"backend", "env", b"env", "quick", b"quick", "storage_path", b"storage_path"]) -> None: ...
 
 global___CheckClusterRequest = CheckClusterRequest
+
+@typing.final
+class GetLatestCheckupRequest(google.protobuf.message.Message):
+    """Asks for the latest check of the cluster."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_ID_FIELD_NUMBER: builtins.int
+    node_id: builtins.str
+    """Only the findings that name this node, which is named as for GetNode."""
+    def __init__(
+        self,
+        *,
+        node_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_id", b"node_id"]) -> None: ...
+
+global___GetLatestCheckupRequest = GetLatestCheckupRequest
 
 @typing.final
 class AddQuarantineRequest(google.protobuf.message.Message):

@@ -5,8 +5,11 @@ import grpc
 from rankwatch_protos.v1 import checkup_pb2 as rankwatch__protos_dot_v1_dot_checkup__pb2
 from rankwatch_protos.v1 import node_pb2 as rankwatch__protos_dot_v1_dot_node__pb2
 from rankwatch_protos.v1 import node_service_pb2 as rankwatch__protos_dot_v1_dot_node__service__pb2
+from rankwatch_protos.v1 import overview_pb2 as rankwatch__protos_dot_v1_dot_overview__pb2
 from rankwatch_protos.v1 import plan_pb2 as rankwatch__protos_dot_v1_dot_plan__pb2
 from rankwatch_protos.v1 import recovery_pb2 as rankwatch__protos_dot_v1_dot_recovery__pb2
+from rankwatch_protos.v1 import timeline_pb2 as rankwatch__protos_dot_v1_dot_timeline__pb2
+from rankwatch_protos.v1 import top_pb2 as rankwatch__protos_dot_v1_dot_top__pb2
 
 
 class NodeServiceStub(object):
@@ -28,6 +31,26 @@ class NodeServiceStub(object):
                 '/rankwatch.v1.NodeService/ListNodes',
                 request_serializer=rankwatch__protos_dot_v1_dot_node__service__pb2.ListNodesRequest.SerializeToString,
                 response_deserializer=rankwatch__protos_dot_v1_dot_node__service__pb2.ListNodesResponse.FromString,
+                )
+        self.GetClusterOverview = channel.unary_unary(
+                '/rankwatch.v1.NodeService/GetClusterOverview',
+                request_serializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetClusterOverviewRequest.SerializeToString,
+                response_deserializer=rankwatch__protos_dot_v1_dot_overview__pb2.ClusterOverview.FromString,
+                )
+        self.GetNodeOverview = channel.unary_unary(
+                '/rankwatch.v1.NodeService/GetNodeOverview',
+                request_serializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetNodeOverviewRequest.SerializeToString,
+                response_deserializer=rankwatch__protos_dot_v1_dot_overview__pb2.NodeOverview.FromString,
+                )
+        self.GetTop = channel.unary_unary(
+                '/rankwatch.v1.NodeService/GetTop',
+                request_serializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetTopRequest.SerializeToString,
+                response_deserializer=rankwatch__protos_dot_v1_dot_top__pb2.Top.FromString,
+                )
+        self.GetNodeTimelines = channel.unary_unary(
+                '/rankwatch.v1.NodeService/GetNodeTimelines',
+                request_serializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetNodeTimelinesRequest.SerializeToString,
+                response_deserializer=rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.FromString,
                 )
         self.ListSessions = channel.unary_unary(
                 '/rankwatch.v1.NodeService/ListSessions',
@@ -53,6 +76,11 @@ class NodeServiceStub(object):
                 '/rankwatch.v1.NodeService/CheckCluster',
                 request_serializer=rankwatch__protos_dot_v1_dot_node__service__pb2.CheckClusterRequest.SerializeToString,
                 response_deserializer=rankwatch__protos_dot_v1_dot_checkup__pb2.Checkup.FromString,
+                )
+        self.GetLatestCheckup = channel.unary_unary(
+                '/rankwatch.v1.NodeService/GetLatestCheckup',
+                request_serializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetLatestCheckupRequest.SerializeToString,
+                response_deserializer=rankwatch__protos_dot_v1_dot_checkup__pb2.LatestCheckup.FromString,
                 )
         self.AddQuarantine = channel.unary_unary(
                 '/rankwatch.v1.NodeService/AddQuarantine',
@@ -84,6 +112,34 @@ class NodeServiceServicer(object):
 
     def ListNodes(self, request, context):
         """Lists nodes by host name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetClusterOverview(self, request, context):
+        """Returns the cluster's totals, what needs attention, and nodes in brief. It never waits for Ray.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetNodeOverview(self, request, context):
+        """Returns one node with its concerns, its GPUs' health and whose its processes are.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTop(self, request, context):
+        """Returns the worst few runs, ranks, nodes, GPUs and findings. It is cheap to call often.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetNodeTimelines(self, request, context):
+        """Returns a node's CPU, memory, /dev/shm and GPUs over time, thinned.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -124,6 +180,13 @@ class NodeServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetLatestCheckup(self, request, context):
+        """Returns what CheckCluster last found. It checks nothing itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AddQuarantine(self, request, context):
         """Keeps new attempts off a node. One that is quarantined already is left as it is.
         """
@@ -158,6 +221,26 @@ def add_NodeServiceServicer_to_server(servicer, server):
                     request_deserializer=rankwatch__protos_dot_v1_dot_node__service__pb2.ListNodesRequest.FromString,
                     response_serializer=rankwatch__protos_dot_v1_dot_node__service__pb2.ListNodesResponse.SerializeToString,
             ),
+            'GetClusterOverview': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetClusterOverview,
+                    request_deserializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetClusterOverviewRequest.FromString,
+                    response_serializer=rankwatch__protos_dot_v1_dot_overview__pb2.ClusterOverview.SerializeToString,
+            ),
+            'GetNodeOverview': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNodeOverview,
+                    request_deserializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetNodeOverviewRequest.FromString,
+                    response_serializer=rankwatch__protos_dot_v1_dot_overview__pb2.NodeOverview.SerializeToString,
+            ),
+            'GetTop': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTop,
+                    request_deserializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetTopRequest.FromString,
+                    response_serializer=rankwatch__protos_dot_v1_dot_top__pb2.Top.SerializeToString,
+            ),
+            'GetNodeTimelines': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNodeTimelines,
+                    request_deserializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetNodeTimelinesRequest.FromString,
+                    response_serializer=rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.SerializeToString,
+            ),
             'ListSessions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListSessions,
                     request_deserializer=rankwatch__protos_dot_v1_dot_node__service__pb2.ListSessionsRequest.FromString,
@@ -182,6 +265,11 @@ def add_NodeServiceServicer_to_server(servicer, server):
                     servicer.CheckCluster,
                     request_deserializer=rankwatch__protos_dot_v1_dot_node__service__pb2.CheckClusterRequest.FromString,
                     response_serializer=rankwatch__protos_dot_v1_dot_checkup__pb2.Checkup.SerializeToString,
+            ),
+            'GetLatestCheckup': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLatestCheckup,
+                    request_deserializer=rankwatch__protos_dot_v1_dot_node__service__pb2.GetLatestCheckupRequest.FromString,
+                    response_serializer=rankwatch__protos_dot_v1_dot_checkup__pb2.LatestCheckup.SerializeToString,
             ),
             'AddQuarantine': grpc.unary_unary_rpc_method_handler(
                     servicer.AddQuarantine,
@@ -240,6 +328,74 @@ class NodeService(object):
         return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.NodeService/ListNodes',
             rankwatch__protos_dot_v1_dot_node__service__pb2.ListNodesRequest.SerializeToString,
             rankwatch__protos_dot_v1_dot_node__service__pb2.ListNodesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetClusterOverview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.NodeService/GetClusterOverview',
+            rankwatch__protos_dot_v1_dot_node__service__pb2.GetClusterOverviewRequest.SerializeToString,
+            rankwatch__protos_dot_v1_dot_overview__pb2.ClusterOverview.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetNodeOverview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.NodeService/GetNodeOverview',
+            rankwatch__protos_dot_v1_dot_node__service__pb2.GetNodeOverviewRequest.SerializeToString,
+            rankwatch__protos_dot_v1_dot_overview__pb2.NodeOverview.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetTop(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.NodeService/GetTop',
+            rankwatch__protos_dot_v1_dot_node__service__pb2.GetTopRequest.SerializeToString,
+            rankwatch__protos_dot_v1_dot_top__pb2.Top.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetNodeTimelines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.NodeService/GetNodeTimelines',
+            rankwatch__protos_dot_v1_dot_node__service__pb2.GetNodeTimelinesRequest.SerializeToString,
+            rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -325,6 +481,23 @@ class NodeService(object):
         return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.NodeService/CheckCluster',
             rankwatch__protos_dot_v1_dot_node__service__pb2.CheckClusterRequest.SerializeToString,
             rankwatch__protos_dot_v1_dot_checkup__pb2.Checkup.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetLatestCheckup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.NodeService/GetLatestCheckup',
+            rankwatch__protos_dot_v1_dot_node__service__pb2.GetLatestCheckupRequest.SerializeToString,
+            rankwatch__protos_dot_v1_dot_checkup__pb2.LatestCheckup.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -10,8 +10,11 @@ import grpc.aio
 import rankwatch_protos.v1.checkup_pb2
 import rankwatch_protos.v1.node_pb2
 import rankwatch_protos.v1.node_service_pb2
+import rankwatch_protos.v1.overview_pb2
 import rankwatch_protos.v1.plan_pb2
 import rankwatch_protos.v1.recovery_pb2
+import rankwatch_protos.v1.timeline_pb2
+import rankwatch_protos.v1.top_pb2
 import typing
 
 _T = typing.TypeVar("_T")
@@ -36,6 +39,30 @@ class NodeServiceStub:
         rankwatch_protos.v1.node_service_pb2.ListNodesResponse,
     ]
     """Lists nodes by host name."""
+
+    GetClusterOverview: grpc.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetClusterOverviewRequest,
+        rankwatch_protos.v1.overview_pb2.ClusterOverview,
+    ]
+    """Returns the cluster's totals, what needs attention, and nodes in brief. It never waits for Ray."""
+
+    GetNodeOverview: grpc.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetNodeOverviewRequest,
+        rankwatch_protos.v1.overview_pb2.NodeOverview,
+    ]
+    """Returns one node with its concerns, its GPUs' health and whose its processes are."""
+
+    GetTop: grpc.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetTopRequest,
+        rankwatch_protos.v1.top_pb2.Top,
+    ]
+    """Returns the worst few runs, ranks, nodes, GPUs and findings. It is cheap to call often."""
+
+    GetNodeTimelines: grpc.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetNodeTimelinesRequest,
+        rankwatch_protos.v1.timeline_pb2.Timelines,
+    ]
+    """Returns a node's CPU, memory, /dev/shm and GPUs over time, thinned."""
 
     ListSessions: grpc.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.node_service_pb2.ListSessionsRequest,
@@ -66,6 +93,12 @@ class NodeServiceStub:
         rankwatch_protos.v1.checkup_pb2.Checkup,
     ]
     """Checks the cluster through its agents, for what would fail or slow a job."""
+
+    GetLatestCheckup: grpc.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetLatestCheckupRequest,
+        rankwatch_protos.v1.checkup_pb2.LatestCheckup,
+    ]
+    """Returns what CheckCluster last found. It checks nothing itself."""
 
     AddQuarantine: grpc.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.node_service_pb2.AddQuarantineRequest,
@@ -100,6 +133,30 @@ class NodeServiceAsyncStub:
     ]
     """Lists nodes by host name."""
 
+    GetClusterOverview: grpc.aio.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetClusterOverviewRequest,
+        rankwatch_protos.v1.overview_pb2.ClusterOverview,
+    ]
+    """Returns the cluster's totals, what needs attention, and nodes in brief. It never waits for Ray."""
+
+    GetNodeOverview: grpc.aio.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetNodeOverviewRequest,
+        rankwatch_protos.v1.overview_pb2.NodeOverview,
+    ]
+    """Returns one node with its concerns, its GPUs' health and whose its processes are."""
+
+    GetTop: grpc.aio.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetTopRequest,
+        rankwatch_protos.v1.top_pb2.Top,
+    ]
+    """Returns the worst few runs, ranks, nodes, GPUs and findings. It is cheap to call often."""
+
+    GetNodeTimelines: grpc.aio.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetNodeTimelinesRequest,
+        rankwatch_protos.v1.timeline_pb2.Timelines,
+    ]
+    """Returns a node's CPU, memory, /dev/shm and GPUs over time, thinned."""
+
     ListSessions: grpc.aio.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.node_service_pb2.ListSessionsRequest,
         rankwatch_protos.v1.node_service_pb2.ListSessionsResponse,
@@ -129,6 +186,12 @@ class NodeServiceAsyncStub:
         rankwatch_protos.v1.checkup_pb2.Checkup,
     ]
     """Checks the cluster through its agents, for what would fail or slow a job."""
+
+    GetLatestCheckup: grpc.aio.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.node_service_pb2.GetLatestCheckupRequest,
+        rankwatch_protos.v1.checkup_pb2.LatestCheckup,
+    ]
+    """Returns what CheckCluster last found. It checks nothing itself."""
 
     AddQuarantine: grpc.aio.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.node_service_pb2.AddQuarantineRequest,
@@ -166,6 +229,38 @@ class NodeServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[rankwatch_protos.v1.node_service_pb2.ListNodesResponse, collections.abc.Awaitable[rankwatch_protos.v1.node_service_pb2.ListNodesResponse]]:
         """Lists nodes by host name."""
+
+    @abc.abstractmethod
+    def GetClusterOverview(
+        self,
+        request: rankwatch_protos.v1.node_service_pb2.GetClusterOverviewRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rankwatch_protos.v1.overview_pb2.ClusterOverview, collections.abc.Awaitable[rankwatch_protos.v1.overview_pb2.ClusterOverview]]:
+        """Returns the cluster's totals, what needs attention, and nodes in brief. It never waits for Ray."""
+
+    @abc.abstractmethod
+    def GetNodeOverview(
+        self,
+        request: rankwatch_protos.v1.node_service_pb2.GetNodeOverviewRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rankwatch_protos.v1.overview_pb2.NodeOverview, collections.abc.Awaitable[rankwatch_protos.v1.overview_pb2.NodeOverview]]:
+        """Returns one node with its concerns, its GPUs' health and whose its processes are."""
+
+    @abc.abstractmethod
+    def GetTop(
+        self,
+        request: rankwatch_protos.v1.node_service_pb2.GetTopRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rankwatch_protos.v1.top_pb2.Top, collections.abc.Awaitable[rankwatch_protos.v1.top_pb2.Top]]:
+        """Returns the worst few runs, ranks, nodes, GPUs and findings. It is cheap to call often."""
+
+    @abc.abstractmethod
+    def GetNodeTimelines(
+        self,
+        request: rankwatch_protos.v1.node_service_pb2.GetNodeTimelinesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rankwatch_protos.v1.timeline_pb2.Timelines, collections.abc.Awaitable[rankwatch_protos.v1.timeline_pb2.Timelines]]:
+        """Returns a node's CPU, memory, /dev/shm and GPUs over time, thinned."""
 
     @abc.abstractmethod
     def ListSessions(
@@ -206,6 +301,14 @@ class NodeServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[rankwatch_protos.v1.checkup_pb2.Checkup, collections.abc.Awaitable[rankwatch_protos.v1.checkup_pb2.Checkup]]:
         """Checks the cluster through its agents, for what would fail or slow a job."""
+
+    @abc.abstractmethod
+    def GetLatestCheckup(
+        self,
+        request: rankwatch_protos.v1.node_service_pb2.GetLatestCheckupRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rankwatch_protos.v1.checkup_pb2.LatestCheckup, collections.abc.Awaitable[rankwatch_protos.v1.checkup_pb2.LatestCheckup]]:
+        """Returns what CheckCluster last found. It checks nothing itself."""
 
     @abc.abstractmethod
     def AddQuarantine(

@@ -331,6 +331,41 @@ class GetReportTimelinesRequest(google.protobuf.message.Message):
 global___GetReportTimelinesRequest = GetReportTimelinesRequest
 
 @typing.final
+class GetWorkerTimelinesRequest(google.protobuf.message.Message):
+    """Asks for a worker's use over time."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    RANK_FIELD_NUMBER: builtins.int
+    LAST_SECONDS_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    attempt: builtins.int
+    """The attempt's number. The latest by default."""
+    rank: builtins.int
+    """The rank. 0 by default."""
+    last_seconds: builtins.float
+    """Only this much time, up to now or to the last point of a worker that has ended. 0 is all."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        attempt: builtins.int | None = ...,
+        rank: builtins.int | None = ...,
+        last_seconds: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "rank", b"rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "last_seconds", b"last_seconds", "rank", b"rank", "run_id", b"run_id"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_attempt", b"_attempt"]) -> typing.Literal["attempt"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_rank", b"_rank"]) -> typing.Literal["rank"] | None: ...
+
+global___GetWorkerTimelinesRequest = GetWorkerTimelinesRequest
+
+@typing.final
 class ListFailuresRequest(google.protobuf.message.Message):
     """Asks for a page of failures."""
 

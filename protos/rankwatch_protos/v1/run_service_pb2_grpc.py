@@ -51,6 +51,11 @@ class RunServiceStub(object):
                 request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetReportTimelinesRequest.SerializeToString,
                 response_deserializer=rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.FromString,
                 )
+        self.GetWorkerTimelines = channel.unary_unary(
+                '/rankwatch.v1.RunService/GetWorkerTimelines',
+                request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetWorkerTimelinesRequest.SerializeToString,
+                response_deserializer=rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.FromString,
+                )
         self.ListFailures = channel.unary_unary(
                 '/rankwatch.v1.RunService/ListFailures',
                 request_serializer=rankwatch__protos_dot_v1_dot_run__service__pb2.ListFailuresRequest.SerializeToString,
@@ -155,6 +160,13 @@ class RunServiceServicer(object):
 
     def GetReportTimelines(self, request, context):
         """Returns a run's reported metrics over time, thinned, with one stretch for each attempt.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetWorkerTimelines(self, request, context):
+        """Returns what one worker has used over time, thinned. It may have ended.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -277,6 +289,11 @@ def add_RunServiceServicer_to_server(servicer, server):
             'GetReportTimelines': grpc.unary_unary_rpc_method_handler(
                     servicer.GetReportTimelines,
                     request_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetReportTimelinesRequest.FromString,
+                    response_serializer=rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.SerializeToString,
+            ),
+            'GetWorkerTimelines': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetWorkerTimelines,
+                    request_deserializer=rankwatch__protos_dot_v1_dot_run__service__pb2.GetWorkerTimelinesRequest.FromString,
                     response_serializer=rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.SerializeToString,
             ),
             'ListFailures': grpc.unary_unary_rpc_method_handler(
@@ -449,6 +466,23 @@ class RunService(object):
             metadata=None):
         return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.RunService/GetReportTimelines',
             rankwatch__protos_dot_v1_dot_run__service__pb2.GetReportTimelinesRequest.SerializeToString,
+            rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetWorkerTimelines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rankwatch.v1.RunService/GetWorkerTimelines',
+            rankwatch__protos_dot_v1_dot_run__service__pb2.GetWorkerTimelinesRequest.SerializeToString,
             rankwatch__protos_dot_v1_dot_timeline__pb2.Timelines.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -64,6 +64,12 @@ class RunServiceStub:
     ]
     """Returns a run's reported metrics over time, thinned, with one stretch for each attempt."""
 
+    GetWorkerTimelines: grpc.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.run_service_pb2.GetWorkerTimelinesRequest,
+        rankwatch_protos.v1.timeline_pb2.Timelines,
+    ]
+    """Returns what one worker has used over time, thinned. It may have ended."""
+
     ListFailures: grpc.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.run_service_pb2.ListFailuresRequest,
         rankwatch_protos.v1.run_service_pb2.ListFailuresResponse,
@@ -180,6 +186,12 @@ class RunServiceAsyncStub:
         rankwatch_protos.v1.timeline_pb2.Timelines,
     ]
     """Returns a run's reported metrics over time, thinned, with one stretch for each attempt."""
+
+    GetWorkerTimelines: grpc.aio.UnaryUnaryMultiCallable[
+        rankwatch_protos.v1.run_service_pb2.GetWorkerTimelinesRequest,
+        rankwatch_protos.v1.timeline_pb2.Timelines,
+    ]
+    """Returns what one worker has used over time, thinned. It may have ended."""
 
     ListFailures: grpc.aio.UnaryUnaryMultiCallable[
         rankwatch_protos.v1.run_service_pb2.ListFailuresRequest,
@@ -309,6 +321,14 @@ class RunServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[rankwatch_protos.v1.timeline_pb2.Timelines, collections.abc.Awaitable[rankwatch_protos.v1.timeline_pb2.Timelines]]:
         """Returns a run's reported metrics over time, thinned, with one stretch for each attempt."""
+
+    @abc.abstractmethod
+    def GetWorkerTimelines(
+        self,
+        request: rankwatch_protos.v1.run_service_pb2.GetWorkerTimelinesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rankwatch_protos.v1.timeline_pb2.Timelines, collections.abc.Awaitable[rankwatch_protos.v1.timeline_pb2.Timelines]]:
+        """Returns what one worker has used over time, thinned. It may have ended."""
 
     @abc.abstractmethod
     def ListFailures(

@@ -95,7 +95,7 @@ class Timelines(google.protobuf.message.Message):
 
     @property
     def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """Where it ends: now, for a node or a worker that has not ended."""
+        """Where it ends: now, unless the node is lost or the worker has ended."""
 
     @property
     def metric_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:

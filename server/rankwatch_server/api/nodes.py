@@ -5,11 +5,15 @@ from collections.abc import AsyncIterator, Iterable
 from rankwatch_protos.v1 import node_service_pb2 as pb
 from rankwatch_protos.v1.agent_pb2 import LinkRequest, LinkResponse
 from rankwatch_protos.v1.agent_pb2_grpc import AgentServiceServicer
-from rankwatch_protos.v1.checkup_pb2 import Checkup
+from rankwatch_protos.v1.checkup_pb2 import Checkup, LatestCheckup
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.node_service_pb2_grpc import NodeServiceServicer
+from rankwatch_protos.v1.overview_pb2 import ClusterOverview, NodeOverview
 from rankwatch_protos.v1.plan_pb2 import Plan
 from rankwatch_protos.v1.recovery_pb2 import LiftedQuarantines, Quarantine
+from rankwatch_protos.v1.timeline_pb2 import Timelines
+from rankwatch_protos.v1.top_pb2 import Top
+from rankwatch_server.api.checkups import Checkups
 from rankwatch_server.api.gate import caller
 from rankwatch_server.api.speakers import Speakers
 from rankwatch_server.doctor.rounds import Doctor
@@ -17,8 +21,12 @@ from rankwatch_server.gcs.watcher import ClusterWatcher
 from rankwatch_server.launch.validate import validate_scaling
 from rankwatch_server.links import Links
 from rankwatch_server.placement.faulty_gpus import warn_of_faulty_gpus
-from rankwatch_server.queries import actions, allocations, gpu_faults, history, live
+from rankwatch_server.queries import actions, allocations, gpu_faults, history, live, use_timelines
+from rankwatch_server.queries.overview.cluster import cluster_overview
+from rankwatch_server.queries.overview.node import node_overview
+from rankwatch_server.queries.overview.situation import Situation
 from rankwatch_server.queries.references import resolve_node
+from rankwatch_server.queries.top import Tops
 from rankwatch_server.recovery.keeper import Keeper
 from rankwatch_server.store.database import Database
 from rankwatch_server.tracking.tracker import Tracker
@@ -34,11 +42,12 @@ class NodeService(NodeServiceServicer):
         keeper: Keeper,
     ) -> None:
         self._keeper = keeper
-        self._doctor = doctor
+        self._checkups = Checkups(doctor, db.path.with_name("checkup.json"))
         self._db = db
         self._tracker = tracker
         self._nodes = tracker.nodes.by_id
         self._cluster = cluster
+        self._tops = Tops(db, tracker, self._situation)
 
     async def GetNode(self, request: pb.GetNodeRequest, context: object) -> Node:
         node = resolve_node(self._nodes, request.node_id)
@@ -51,10 +60,36 @@ class NodeService(NodeServiceServicer):
         nodes = await self._completed(page.nodes)
         return pb.ListNodesResponse(nodes=nodes, next_page_token=page.next_page_token)
 
+    async def GetClusterOverview(
+        self, request: pb.GetClusterOverviewRequest, context: object
+    ) -> ClusterOverview:
+        overview = cluster_overview(await self._situation(), request)
+        overview.reservations_error = self._cluster.absence()
+        return overview
+
+    async def GetNodeOverview(
+        self, request: pb.GetNodeOverviewRequest, context: object
+    ) -> NodeOverview:
+        (node,) = await self._completed([resolve_node(self._nodes, request.node_id)])
+        overview = node_overview(node, await self._situation(), self._tracker.unsettled_runs())
+        overview.reservations_error = self._cluster.absence()
+        return overview
+
+    async def GetNodeTimelines(
+        self, request: pb.GetNodeTimelinesRequest, context: object
+    ) -> Timelines:
+        node, recorder = resolve_node(self._nodes, request.node_id), self._tracker.samples
+        return await use_timelines.of_node(self._db, recorder, node, request.last_seconds)
+
+    async def GetTop(self, request: pb.GetTopRequest, context: object) -> Top:
+        return await self._tops.get(request)
+
     async def ListSessions(
         self, request: pb.ListSessionsRequest, context: object
     ) -> pb.ListSessionsResponse:
-        return await self._db.read(lambda db: history.list_sessions(db, request))
+        response = await self._db.read(lambda db: history.list_sessions(db, request))
+        response.ray_unreachable = self._tracker.sessions.ray_is_long_silent
+        return response
 
     async def ListAllocations(
         self, request: pb.ListAllocationsRequest, context: object
@@ -76,7 +111,13 @@ class NodeService(NodeServiceServicer):
         return await self._db.read(lambda db: gpu_faults.list_gpu_faults(db, request, node_id))
 
     async def CheckCluster(self, request: pb.CheckClusterRequest, context: object) -> Checkup:
-        return await self._doctor.check(request)
+        return await self._checkups.check(request, caller().name)
+
+    async def GetLatestCheckup(
+        self, request: pb.GetLatestCheckupRequest, context: object
+    ) -> LatestCheckup:
+        node = resolve_node(self._nodes, request.node_id) if request.node_id else None
+        return self._checkups.latest(node)
 
     async def AddQuarantine(self, request: pb.AddQuarantineRequest, context: object) -> Quarantine:
         return await self._keeper.add(request, caller().name)
@@ -91,6 +132,10 @@ class NodeService(NodeServiceServicer):
         self, request: pb.ListQuarantinesRequest, context: object
     ) -> pb.ListQuarantinesResponse:
         return actions.list_quarantines(self._keeper.quarantines, request)
+
+    async def _situation(self) -> Situation:
+        culprits = await self._db.read(actions.count_culprits)
+        return Situation(self._tracker, self._keeper.quarantines, culprits)
 
     async def _completed(self, samples: Iterable[Node]) -> list[Node]:
         """With what the server knows of each, beside what its agent says."""

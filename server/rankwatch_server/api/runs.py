@@ -12,7 +12,7 @@ from rankwatch_protos.v1.run_service_pb2_grpc import RunServiceServicer
 from rankwatch_protos.v1.stacks_pb2 import Profile, Stacks
 from rankwatch_protos.v1.timeline_pb2 import Timelines
 from rankwatch_server.logs.reader import LogReader
-from rankwatch_server.queries import actions, export, history, live, placement, watch
+from rankwatch_server.queries import actions, export, history, live, placement, use_timelines, watch
 from rankwatch_server.queries.diagnoses import list_diagnoses
 from rankwatch_server.queries.references import resolve_node
 from rankwatch_server.queries.report_timelines import ReportTimelines
@@ -64,6 +64,11 @@ class RunService(RunServiceServicer):
         self, request: pb.GetReportTimelinesRequest, context: object
     ) -> Timelines:
         return await self._db.read(lambda db: self._reports.get(db, request))
+
+    async def GetWorkerTimelines(
+        self, request: pb.GetWorkerTimelinesRequest, context: object
+    ) -> Timelines:
+        return await use_timelines.of_worker(self._db, self._tracker.samples, request)
 
     async def ListFailures(
         self, request: pb.ListFailuresRequest, context: object

@@ -99,7 +99,8 @@ def thin(db: sqlite3.Connection, story: Story) -> bool:
     """
     db.execute("UPDATE retention SET begun_sequence = ?", (story.last_sequence,))
     rows = size = 0
-    for table, column, value in story.rows_in("events", "reports", "kept_logs", "workers"):
+    tables = "events", "reports", "kept_logs", "samples", "workers"
+    for table, column, value in story.rows_in(*tables):
         query = f"SELECT rowid, length(body) FROM {table} WHERE {column} = ? LIMIT {BATCH_ROWS + 1}"
         for rowid, length in db.execute(query, (value,)).fetchall():
             if table == "events" and rowid == story.last_sequence:

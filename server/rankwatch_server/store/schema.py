@@ -93,6 +93,20 @@ MIGRATIONS: Sequence[str] = (
     CREATE INDEX uncounted_runs ON runs (counted) WHERE counted = 0;
     CREATE INDEX uncounted_failures ON failures (counted) WHERE counted = 0;
     """,
+    """
+    CREATE TABLE samples (
+        run_id TEXT, attempt INTEGER, rank INTEGER, node_id TEXT, level INTEGER, time INTEGER,
+        body BLOB NOT NULL
+    );
+    CREATE INDEX samples_by_subject ON samples (run_id, attempt, rank, node_id, level);
+    CREATE INDEX node_samples_by_time ON samples (time) WHERE node_id != '';
+    CREATE INDEX runs_by_time ON runs (time);
+    CREATE INDEX runs_by_session ON runs (session_id, time);
+    CREATE INDEX runs_by_state ON runs (state, time);
+    CREATE INDEX jobs_by_time ON jobs (time);
+    CREATE INDEX jobs_by_session ON jobs (session_id, time);
+    CREATE INDEX jobs_by_state ON jobs (state, time);
+    """,
 )
 
 

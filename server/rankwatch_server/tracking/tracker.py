@@ -26,6 +26,7 @@ from rankwatch_server.tracking.gpus import GpuWatch
 from rankwatch_server.tracking.nodes import Nodes
 from rankwatch_server.tracking.pace import PaceWatch
 from rankwatch_server.tracking.rosters import Rosters
+from rankwatch_server.tracking.samples.recorder import Recorder
 from rankwatch_server.tracking.saver import Saver
 from rankwatch_server.tracking.sessions import Sessions
 from rankwatch_server.tracking.stalls import StallWatch
@@ -50,6 +51,7 @@ class Tracker:
             load(db.direct, Session, "SELECT body FROM sessions ORDER BY position")
         )
         self.saver = Saver(db, self._collect)
+        self.samples = Recorder(db, self.nodes.by_id, lambda: bool(self.saver.problem))
         self.cluster: Cluster | None = None
         """The cluster that the server launches on, while its GCS answers."""
         self.avoided: frozenset[str] = frozenset()
@@ -81,6 +83,10 @@ class Tracker:
 
     def open_jobs(self) -> list[Family]:
         return [family for family in self._jobs.values() if family.job_is_open]
+
+    def families(self) -> list[Family]:
+        """Those in memory: all that are open, and some that have lately ended."""
+        return list(self._finders)
 
     def unsettled_runs(self) -> list[TrackedRun]:
         runs = (tracked for family in self._finders for tracked in family.runs.values())
@@ -160,7 +166,8 @@ class Tracker:
                 self.touch(family)
 
     async def run(self) -> None:
-        await asyncio.gather(self.saver.run(), self._keep_time(), self._watch_runs())
+        works = self.saver.run(), self.samples.run(), self._keep_time(), self._watch_runs()
+        await asyncio.gather(*works)
 
     async def _keep_time(self) -> None:
         while True:
@@ -185,7 +192,10 @@ class Tracker:
                 for tracked in family.runs.values():
                     if tracked.record.run.state not in run_state.ENDED:
                         self._watch(family, tracked)
-            run_ids = {tracked.record.run.id for tracked in self.unsettled_runs()}
+            runs = self.unsettled_runs()
+            latest = (tracked.latest for tracked in runs)
+            self.samples.take_workers([attempt for attempt in latest if attempt and attempt.watch])
+            run_ids = {tracked.record.run.id for tracked in runs}
             self._stalls.keep_only(run_ids)
             self.pace.keep_only(run_ids)
             await asyncio.sleep(WATCH_SECONDS)

@@ -7,9 +7,11 @@ from aiohttp import web
 from rankwatch_protos.limits import TIMELINE_METRICS
 from rankwatch_protos.v1 import run_service_pb2 as pb
 from rankwatch_protos.v1.failure_pb2 import Failure
-from rankwatch_protos.v1.node_pb2 import Node
+from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, Node
+from rankwatch_protos.v1.node_service_pb2 import GetNodeTimelinesRequest
 from rankwatch_protos.v1.run_pb2 import Run, Worker
 from rankwatch_protos.v1.timeline_pb2 import Timelines
+from rankwatch_server.api.nodes import NodeService
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.web.calls import calls_of
 from rankwatch_server.web.dashboard import parameters
@@ -18,6 +20,7 @@ from rankwatch_server.web.dashboard.charts.view import Charts
 
 # The latest so many failures, and as many attempts.
 MARKED = 50
+PERIODS = {"2m": 120, "10m": 600, "1h": 3600, "1d": 86400, "all": 0}
 
 
 async def metric_charts(request: web.Request, run: Run) -> Charts:
@@ -28,9 +31,12 @@ async def metric_charts(request: web.Request, run: Run) -> Charts:
         RunService.GetReportTimelines,
         pb.GetReportTimelinesRequest(run_id=run.id, metric_names=wanted[:TIMELINE_METRICS]),
     )
-    latest = {"run_id": run.id, "page_size": MARKED}
-    attempts = await ask(RunService.ListAttempts, pb.ListAttemptsRequest(**latest))  # type: ignore[arg-type]
-    failures = await ask(RunService.ListFailures, pb.ListFailuresRequest(**latest))  # type: ignore[arg-type]
+    attempts = await ask(
+        RunService.ListAttempts, pb.ListAttemptsRequest(run_id=run.id, page_size=MARKED)
+    )
+    failures = await ask(
+        RunService.ListFailures, pb.ListFailuresRequest(run_id=run.id, page_size=MARKED)
+    )
     marks = view.attempt_marks(attempts.attempts) + view.failure_marks(failures.failures)
     times, placed = view.lay_out_times(reply, marks, stretch=True)
     shown = [timeline.name for timeline in reply.timelines]
@@ -50,15 +56,53 @@ async def metric_charts(request: web.Request, run: Run) -> Charts:
 async def worker_charts(
     request: web.Request, worker: Worker, failures: Iterable[Failure]
 ) -> Charts:
-    """Reads `?period=`."""
-    times, marks = view.lay_out_times(Timelines(), (), stretch=True)
-    return Charts("Use over time", "No sample of this worker is kept.", times, [], marks)
+    """Reads `?period=`. Of the failures, those of the worker's attempt are marked."""
+    period = parameters.choice(request.query, "period", PERIODS, "all")
+    asked = pb.GetWorkerTimelinesRequest(
+        run_id=worker.run_id,
+        attempt=worker.attempt,
+        rank=worker.world_rank,
+        last_seconds=PERIODS[period],
+    )
+    reply = await calls_of(request).ask(RunService.GetWorkerTimelines, asked)
+    own = [it for it in failures if not it.HasField("attempt") or it.attempt == worker.attempt]
+    times, marks = view.lay_out_times(reply, view.failure_marks(own), stretch=True)
+    return Charts(
+        "Use over time",
+        _why_no_use(
+            "worker", period, "It takes an agent on its node, and a second or two of life."
+        ),
+        times,
+        view.draw_uses(reply, times),
+        marks,
+        periods=view.periods(request, PERIODS, period),
+    )
 
 
 async def node_charts(request: web.Request, node: Node) -> Charts:
     """Reads `?period=`."""
-    times, marks = view.lay_out_times(Timelines(), (), stretch=False)
-    return Charts("Use over time", "No sample of this node is kept.", times, [], marks)
+    ask = calls_of(request).ask
+    period = parameters.choice(request.query, "period", PERIODS, "1h")
+    asked = GetNodeTimelinesRequest(node_id=node.id, last_seconds=PERIODS[period])
+    reply = await ask(NodeService.GetNodeTimelines, asked)
+    since = pb.ListFailuresRequest(node_id=node.id, since_time=reply.start_time, page_size=MARKED)
+    failures = (await ask(RunService.ListFailures, since)).failures if reply.timelines else ()
+    is_lost = node.state == NODE_STATE_LOST
+    times, marks = view.lay_out_times(reply, view.failure_marks(failures), stretch=is_lost)
+    return Charts(
+        "Use over time",
+        _why_no_use("node", period, "Check that `rankwatch agent` runs on it."),
+        times,
+        view.draw_uses(reply, times),
+        marks,
+        note="This node is lost: its charts end where it was last heard." * is_lost,
+        periods=view.periods(request, PERIODS, period),
+    )
+
+
+def _why_no_use(subject: str, period: str, advice: str) -> str:
+    within = f" from the last {period}" * bool(PERIODS[period])
+    return f"No sample of this {subject} is kept{within}. {advice}"
 
 
 def _why_no_metrics(run: Run, reply: Timelines) -> str:

@@ -18,7 +18,7 @@ LARGEST = Decimal(sys.float_info.max)
 SMALLEST = Decimal("1e-300")
 SHORTEST_SECONDS = 8
 MINUTE, HOUR, DAY = 60, 3600, 86400
-ROUND_SECONDS = (
+TICK_STEPS = (
     *(2, 5, 10, 15, 30),
     *(count * MINUTE for count in (1, 2, 5, 10, 15, 30)),
     *(count * HOUR for count in (1, 2, 3, 6, 12)),
@@ -77,7 +77,7 @@ def time_scale(start: float, end: float) -> Scale:
     missing = max(0.0, SHORTEST_SECONDS - (end - start))
     start, end = start - missing / 2, end + missing / 2
     least = (end - start) / TIME_STEPS
-    step = next((s for s in ROUND_SECONDS if s >= least), math.ceil(least / DAY) * DAY)
+    step = next((s for s in TICK_STEPS if s >= least), math.ceil(least / DAY) * DAY)
     times = range(math.ceil(start / step) * step, math.floor(end) + 1, step)
     return Scale(start, end, step, tuple((time, _write_time(time, step)) for time in times))
 

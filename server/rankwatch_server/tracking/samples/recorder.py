@@ -1,0 +1,137 @@
+"""Takes points of nodes and workers: each second, or by turns if there are very many."""
+
+import asyncio
+import itertools
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, NODE_STATE_ONLINE, Node
+from rankwatch_server.placement.use.readings import Reading
+from rankwatch_server.store.blocks import BLOCK_POINTS, Block
+from rankwatch_server.store.database import Database
+from rankwatch_server.store.samples import Subject
+from rankwatch_server.tracking.family import TrackedAttempt
+from rankwatch_server.tracking.samples import figures
+from rankwatch_server.tracking.samples.backlog import Backlog
+from rankwatch_server.tracking.samples.figures import Layout
+from rankwatch_server.tracking.samples.track import Track
+
+WATCH_SECONDS = 1.0
+NODES_PER_TURN = 512
+WORKERS_PER_TURN = 4096
+# Times the number of turns. A longer wait between two points is a gap, whatever its cause.
+GAP_SECONDS = 5.0
+
+
+class Recorder:
+    def __init__(
+        self, db: Database, nodes: Mapping[str, Node], is_stuck: Callable[[], bool]
+    ) -> None:
+        self.backlog = Backlog(db, is_stuck)
+        self._nodes = nodes
+        self._of_nodes: dict[str, Track] = {}
+        self._of_workers: dict[tuple[str, int], dict[int, Track]] = {}
+        """By run and attempt, and then by rank."""
+        self._node_rounds = itertools.count()
+        self._worker_rounds = itertools.count()
+        self._begun = itertools.count()
+
+    async def run(self) -> None:
+        await asyncio.gather(self.backlog.run(), self._watch_nodes())
+
+    async def store_all(self) -> None:
+        self.backlog.tracks += self._of_nodes.values()
+        self._of_nodes = {}
+        self.take_workers([])
+        await self.backlog.write()
+
+    def unstored(self, subject: Subject) -> list[Block]:
+        """Oldest first. The first of them may be on disk too."""
+        tracks = [track for track in self.backlog.tracks if track.subject == subject]
+        crew = self._of_workers.get((subject.run_id, subject.attempt), {})
+        if latest := crew.get(subject.rank) or self._of_nodes.get(subject.node_id):
+            tracks.append(latest)
+        return [track.block() for track in tracks]
+
+    def take_nodes(self) -> None:
+        turns = math.ceil(len(self._of_nodes) / NODES_PER_TURN) or 1
+        turn, longest = next(self._node_rounds) % turns, turns * GAP_SECONDS * 1000
+        for node_id, node in itertools.islice(self._nodes.items(), turn, None, turns):
+            track = self._of_nodes.get(node_id)
+            if node.state == NODE_STATE_ONLINE:
+                self._take_node(node, track, longest)
+            elif track and node.state == NODE_STATE_LOST:
+                self.backlog.tracks.append(self._of_nodes.pop(node_id))
+            elif track:
+                track.is_broken = True
+
+    def take_workers(self, attempts: Collection[TrackedAttempt]) -> None:
+        """Given all that are under way, just after their use was read. The others have ended."""
+        turns = math.ceil(sum(len(it.workers) for it in attempts) / WORKERS_PER_TURN) or 1
+        turn, longest = next(self._worker_rounds) % turns, turns * GAP_SECONDS * 1000
+        before, self._of_workers = self._of_workers, {}
+        for attempt in attempts:
+            key = attempt.record.attempt.run_id, attempt.record.attempt.number
+            self._of_workers[key] = before.pop(key, {})
+            ranks = list(itertools.islice(attempt.workers, turn, None, turns))
+            turn = (turn - len(attempt.workers)) % turns
+            reading = attempt.watch.gauge.latest if attempt.watch else Reading()
+            self._take_ranks(key, attempt, ranks, reading, longest)
+        for crew in before.values():
+            self.backlog.tracks += crew.values()
+
+    async def _watch_nodes(self) -> None:
+        while True:
+            self.take_nodes()
+            await asyncio.sleep(WATCH_SECONDS)
+
+    def _take_node(self, node: Node, track: Track | None, longest: float) -> None:
+        time = _heard_at(node)
+        if track and track.last_time == time:
+            return
+        values, uuids = figures.node_values(node)
+        if not track or not track.room or track.gpu_uuids != uuids:
+            layout = figures.node_layout(node)
+            track = self._follow(track, Subject(node_id=node.id), layout, uuids)
+            self._of_nodes[node.id] = track
+        track.add(time, values, longest)
+
+    def _take_ranks(
+        self,
+        key: tuple[str, int],
+        attempt: TrackedAttempt,
+        ranks: list[int],
+        reading: Reading,
+        longest: float,
+    ) -> None:
+        crew, times = self._of_workers[key], dict[str, int]()
+        for rank in ranks:
+            track = crew.get(rank)
+            if (seen := reading.workers.get(rank)) is None:
+                if track:
+                    track.is_broken = True
+                continue
+            worker = attempt.workers[rank].worker
+            if (node_id := worker.node_id) not in times:
+                times[node_id] = _heard_at(self._nodes[node_id])
+            if track and track.last_time == times[node_id]:
+                continue
+            uuids = reading.gpu_uuids.get(rank, ())
+            if not track or not track.room or track.gpu_uuids != uuids:
+                layout = figures.worker_layout(self._nodes[node_id], worker.ray_node_id, uuids)
+                track = crew[rank] = self._follow(track, Subject(*key, rank), layout, uuids)
+            track.add(times[node_id], figures.worker_values(seen, len(uuids)), longest)
+
+    def _follow(
+        self, done: Track | None, subject: Subject, layout: Layout, uuids: Sequence[str]
+    ) -> Track:
+        if done is None:
+            # First blocks differ in length, so that they do not all fill in the same second.
+            return Track(subject, layout, uuids, BLOCK_POINTS - next(self._begun) % BLOCK_POINTS)
+        self.backlog.tracks.append(done)
+        return Track(subject, layout, uuids, BLOCK_POINTS, done.last_time, done.is_broken)
+
+
+def _heard_at(node: Node) -> int:
+    heard = node.last_seen_time
+    return heard.seconds * 1000 + heard.nanos // 1_000_000
