@@ -7,6 +7,7 @@ from rankwatch.cli.text import Cell, clock, table
 from rankwatch.convert import to_proto
 from rankwatch.models import ActionKind
 from rankwatch_protos.actions import describe_action
+from rankwatch_protos.nodes import quarantined_by
 from rankwatch_protos.v1.recovery_pb2 import Action
 from rankwatch_protos.words import clean
 
@@ -62,7 +63,7 @@ def quarantines_table(quarantines: Sequence[models.Quarantine]) -> str:
             each.hostname,
             each.ray_node_id[:8] or "all",
             clock(each.create_time),
-            "the server" if each.automatic else each.created_by or "a user",
+            quarantined_by(each),
             each.reason,
         ]
         for each in quarantines

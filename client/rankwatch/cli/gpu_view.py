@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rankwatch import models
 from rankwatch.cli.text import UNKNOWN, Cell, clock, span, table
+from rankwatch_protos.nodes import fault_label, is_fault_of, reading_notes
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.units import format_bytes
 from rankwatch_protos.words import clean
@@ -61,21 +62,19 @@ def faults_view(faults: Sequence[models.GpuFault]) -> str:
 
 
 def _concerns(fault: models.GpuFault, gpu: models.Gpu) -> bool:
-    return fault.uuid == gpu.uuid if fault.uuid else fault.index in (None, gpu.index)
+    return is_fault_of(gpu.uuid, gpu.index, fault.uuid, fault.index)
 
 
 def _gpu_row(node: models.Node, gpu: models.Gpu, faults: Sequence[models.GpuFault]) -> list[Cell]:
-    details = [f"Xid {f.xid}" if f.xid is not None else _words(f.kind.name) for f in faults]
+    details = [fault_label(fault.kind.name, fault.xid) for fault in faults]
     is_current = node.state is models.NodeState.ONLINE
     is_read = is_current and gpu.state is models.GpuState.ANSWERING
     if not is_current:
         details.append(f"its node was last heard {span(node.last_seen_time)} ago")
-    elif not is_read and not faults:
-        details.append(_words(gpu.state.name) if gpu.state.value else "not read")
-    elif is_read and gpu.throttling and gpu.throttling.reasons:
-        details.append(f"clock: {', '.join(_words(r.name) for r in gpu.throttling.reasons)}")
-    if is_read and any(error.startswith("Xids") for error in gpu.errors):
-        details.append("its Xids can't be heard")
+    else:
+        state = gpu.state.name if gpu.state.value else ""
+        throttles = [reason.name for reason in gpu.throttling.reasons] if gpu.throttling else []
+        details += reading_notes(state, throttles, gpu.errors, has_faults=bool(faults))
     return [
         node.hostname,
         UNKNOWN if gpu.index is None else gpu.index,
@@ -158,7 +157,3 @@ def _fault_row(fault: models.GpuFault) -> list[Cell]:
         ranks,
         fault.summary,
     ]
-
-
-def _words(name: str) -> str:
-    return name.lower().replace("_", " ").replace("ecc", "ECC").replace("nvlink", "NVLink")

@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from rankwatch import models
 from rankwatch.cli.tables import role
 from rankwatch.cli.text import UNKNOWN, Cell, span, table
+from rankwatch_protos.nodes import culprits_note, growth_note, pressure_note
 from rankwatch_protos.units import format_bytes
-from rankwatch_protos.words import clean, duration, plural
-
-PRESSURE_PERCENT = 1.0
-# One failure is no pattern.
-REPEATED_CULPRITS = 2
+from rankwatch_protos.words import clean
 
 
 def nodes_view(nodes: Sequence[models.Node], *, processes: bool = False) -> str:
@@ -69,17 +66,11 @@ def _node_row(node: models.Node) -> list[Cell]:
     details = _record(node) + ["the agent lacks access to Ray"] * bool(node.ray_error)
     if memory and memory.source is not models.MemorySource.HOST:
         details.append("memory is a cgroup's limit")
-    if memory and memory.pressure and memory.pressure.some_percent >= PRESSURE_PERCENT:
-        details.append(f"waiting for memory {memory.pressure.some_percent:.0f}% of the time")
+    if memory and memory.pressure and (note := pressure_note(memory.pressure.some_percent)):
+        details.append(note)
     for trend in node.memory_trends:
         if trend.memory and (growth := trend.growth_bytes_per_second):
-            total, room = (
-                trend.memory.total_bytes,
-                trend.memory.total_bytes - trend.memory.used_bytes,
-            )
-            details.append(
-                f"{format_bytes(total)} of memory full in about {duration(room / growth)}"
-            )
+            details.append(growth_note(trend.memory.total_bytes, trend.memory.used_bytes, growth))
     return [
         node.hostname,
         node.state,
@@ -109,12 +100,8 @@ def _record(node: models.Node) -> list[str]:
         f"Ray node {each.ray_node_id[:8]} " * bool(each.ray_node_id) + f"quarantined: {each.reason}"
         for each in node.quarantines
     ]
-    if (culprits := node.culprits) and culprits.failure_count >= REPEATED_CULPRITS:
-        days = plural(round(culprits.period_seconds / 86400), "day")
-        notes.append(
-            f"hosted the culprit of {culprits.failure_count} failures in "
-            f"{plural(culprits.job_count, 'job')} in {days}"
-        )
+    if node.culprits and (note := culprits_note(node.culprits)):
+        notes.append(note)
     return notes
 
 

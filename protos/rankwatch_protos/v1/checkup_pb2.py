@@ -12,20 +12,23 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from rankwatch_protos.v1 import failure_pb2 as rankwatch__protos_dot_v1_dot_failure__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!rankwatch_protos/v1/checkup.proto\x12\x0crankwatch.v1\x1a!rankwatch_protos/v1/failure.proto\"\xa4\x01\n\x07\x43heckup\x12\'\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x15.rankwatch.v1.Finding\x12\x11\n\tfails_job\x18\x02 \x01(\x08\x12#\n\x06\x63hecks\x18\x03 \x03(\x0b\x32\x13.rankwatch.v1.Check\x12\x11\n\thostnames\x18\x04 \x03(\t\x12\x16\n\x0eray_node_count\x18\x05 \x01(\r\x12\r\n\x05local\x18\x06 \x01(\x08\"d\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.rankwatch.v1.CheckState\x12\x0f\n\x07\x64\x65tails\x18\x03 \x01(\t\x12\x13\n\x0b\x62lind_spots\x18\x04 \x03(\t*\xa3\x01\n\nCheckState\x12\x1b\n\x17\x43HECK_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x43HECK_STATE_SKIPPED\x10\x01\x12\x16\n\x12\x43HECK_STATE_PASSED\x10\x02\x12\x17\n\x13\x43HECK_STATE_UNKNOWN\x10\x03\x12\x16\n\x12\x43HECK_STATE_WARNED\x10\x04\x12\x16\n\x12\x43HECK_STATE_FAILED\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!rankwatch_protos/v1/checkup.proto\x12\x0crankwatch.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!rankwatch_protos/v1/failure.proto\"\xa4\x01\n\x07\x43heckup\x12\'\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x15.rankwatch.v1.Finding\x12\x11\n\tfails_job\x18\x02 \x01(\x08\x12#\n\x06\x63hecks\x18\x03 \x03(\x0b\x32\x13.rankwatch.v1.Check\x12\x11\n\thostnames\x18\x04 \x03(\t\x12\x16\n\x0eray_node_count\x18\x05 \x01(\r\x12\r\n\x05local\x18\x06 \x01(\x08\"\xc5\x01\n\rLatestCheckup\x12&\n\x07\x63heckup\x18\x01 \x01(\x0b\x32\x15.rankwatch.v1.Checkup\x12.\n\ncheck_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0crequested_by\x18\x03 \x01(\t\x12\x14\n\x0cstorage_path\x18\x04 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x05 \x01(\t\x12\r\n\x05quick\x18\x06 \x01(\x08\x12\x10\n\x08\x63hecking\x18\x07 \x01(\x08\"d\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.rankwatch.v1.CheckState\x12\x0f\n\x07\x64\x65tails\x18\x03 \x01(\t\x12\x13\n\x0b\x62lind_spots\x18\x04 \x03(\t*\xa3\x01\n\nCheckState\x12\x1b\n\x17\x43HECK_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x43HECK_STATE_SKIPPED\x10\x01\x12\x16\n\x12\x43HECK_STATE_PASSED\x10\x02\x12\x17\n\x13\x43HECK_STATE_UNKNOWN\x10\x03\x12\x16\n\x12\x43HECK_STATE_WARNED\x10\x04\x12\x16\n\x12\x43HECK_STATE_FAILED\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rankwatch_protos.v1.checkup_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_CHECKSTATE']._serialized_start=356
-  _globals['_CHECKSTATE']._serialized_end=519
-  _globals['_CHECKUP']._serialized_start=87
-  _globals['_CHECKUP']._serialized_end=251
-  _globals['_CHECK']._serialized_start=253
-  _globals['_CHECK']._serialized_end=353
+  _globals['_CHECKSTATE']._serialized_start=589
+  _globals['_CHECKSTATE']._serialized_end=752
+  _globals['_CHECKUP']._serialized_start=120
+  _globals['_CHECKUP']._serialized_end=284
+  _globals['_LATESTCHECKUP']._serialized_start=287
+  _globals['_LATESTCHECKUP']._serialized_end=484
+  _globals['_CHECK']._serialized_start=486
+  _globals['_CHECK']._serialized_end=586
 # @@protoc_insertion_point(module_scope)

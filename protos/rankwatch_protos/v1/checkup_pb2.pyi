@@ -9,6 +9,7 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import google.protobuf.timestamp_pb2
 import rankwatch_protos.v1.failure_pb2
 import sys
 import typing
@@ -99,6 +100,53 @@ class Checkup(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["checks", b"checks", "fails_job", b"fails_job", "findings", b"findings", "hostnames", b"hostnames", "local", b"local", "ray_node_count", b"ray_node_count"]) -> None: ...
 
 global___Checkup = Checkup
+
+@typing.final
+class LatestCheckup(google.protobuf.message.Message):
+    """The latest check of the cluster that was given no job's variables."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHECKUP_FIELD_NUMBER: builtins.int
+    CHECK_TIME_FIELD_NUMBER: builtins.int
+    REQUESTED_BY_FIELD_NUMBER: builtins.int
+    STORAGE_PATH_FIELD_NUMBER: builtins.int
+    BACKEND_FIELD_NUMBER: builtins.int
+    QUICK_FIELD_NUMBER: builtins.int
+    CHECKING_FIELD_NUMBER: builtins.int
+    requested_by: builtins.str
+    """The name of the token that asked for it."""
+    storage_path: builtins.str
+    """The storage path that it was given, without a URI's secrets."""
+    backend: builtins.str
+    """The backend that it was given."""
+    quick: builtins.bool
+    """Only the cheap checks were made."""
+    checking: builtins.bool
+    """A newer check is under way."""
+    @property
+    def checkup(self) -> global___Checkup:
+        """What it found. Unset if the cluster has never been checked."""
+
+    @property
+    def check_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it ended."""
+
+    def __init__(
+        self,
+        *,
+        checkup: global___Checkup | None = ...,
+        check_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        requested_by: builtins.str = ...,
+        storage_path: builtins.str = ...,
+        backend: builtins.str = ...,
+        quick: builtins.bool = ...,
+        checking: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["check_time", b"check_time", "checkup", b"checkup"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["backend", b"backend", "check_time", b"check_time", "checking", b"checking", "checkup", b"checkup", "quick", b"quick", "requested_by", b"requested_by", "storage_path", b"storage_path"]) -> None: ...
+
+global___LatestCheckup = LatestCheckup
 
 @typing.final
 class Check(google.protobuf.message.Message):

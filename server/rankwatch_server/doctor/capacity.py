@@ -52,7 +52,7 @@ def check_disks(survey: Survey) -> Notes:
             yield Unknown(place, "the disk under Ray's session folder")
         elif sized := [disk for disk in disks if disk.total_bytes]:
             free.append(min(disk.free_bytes for disk in sized))
-            if low := [disk for disk in sized if _is_low(disk)]:
+            if low := [disk for disk in sized if is_low(disk)]:
                 yield _low_disk(place, min(low, key=lambda disk: disk.free_bytes))
     yield from spread(free, format_bytes, "{} free for Ray's logs and spilled objects")
 
@@ -107,16 +107,20 @@ def _short_of_cpu(survey: Survey, place: Place, cores: float) -> Iterator[Proble
         )
 
 
-def _is_low(disk: Filesystem) -> bool:
+def is_low(disk: Filesystem) -> bool:
     return disk.free_bytes < max(LOW_DISK_BYTES, (1 - RAYS_SHARE) * disk.total_bytes)
+
+
+def describe_disk(disk: Filesystem) -> str:
+    free, total = format_bytes(disk.free_bytes), format_bytes(disk.total_bytes)
+    return f"the disk under {disk.path} has only {free} free of {total}"
 
 
 def _low_disk(place: Place, disk: Filesystem) -> Problem:
     return Problem(
         place,
         pb.FINDING_KIND_DISK_LOW,
-        f"the disk under {disk.path} has only {format_bytes(disk.free_bytes)} free of "
-        f"{format_bytes(disk.total_bytes)}; Ray keeps logs and packages there, and stops spilling "
+        f"{describe_disk(disk)}; Ray keeps logs and packages there, and stops spilling "
         "objects at 95%",
         ["free space there, or use a larger disk: ray start --head --temp-dir=FOLDER"],
         fails_job=disk.free_bytes < EXHAUSTED_DISK_BYTES,

@@ -109,14 +109,22 @@ def _small(place: Place, fill: Filesystem) -> Iterator[Problem]:
         )
 
 
+def is_full(fill: Filesystem) -> bool:
+    return fill.free_bytes < min(FULL_BYTES, fill.total_bytes / 4)
+
+
+def describe_fill(fill: Filesystem) -> str:
+    free, total = format_bytes(fill.free_bytes), format_bytes(fill.total_bytes)
+    return f"/dev/shm has only {free} free of {total}"
+
+
 def _full(place: Place, fill: Filesystem, enlarge: Sequence[str]) -> Iterator[Problem]:
-    if fill.free_bytes < min(FULL_BYTES, fill.total_bytes / 4):
+    if is_full(fill):
         groups = sorted(place.seen.shm_contents.groups, key=lambda group: -group.size_bytes)
         yield Problem(
             place,
             pb.FINDING_KIND_SHM_FULL,
-            f"/dev/shm has only {format_bytes(fill.free_bytes)} free of "
-            f"{format_bytes(fill.total_bytes)}",
+            describe_fill(fill),
             ["end the processes or remove the files that fill it, or", *enlarge],
             fails_job=fill.free_bytes < EXHAUSTED_BYTES,
             evidence=[*_describe(groups), *_unexplained(fill, groups)],

@@ -9,7 +9,7 @@ from rankwatch_protos.v1.gpu_pb2 import NVML_STATE_NO_LIBRARY
 from rankwatch_protos.v1.inspection_pb2 import Folder, Inspection, Surroundings
 from rankwatch_protos.v1.node_pb2 import Node, RayNode
 from rankwatch_server.doctor.job import Job
-from rankwatch_server.placement.cluster import Cluster
+from rankwatch_server.placement.cluster import Cluster, Host
 
 NAMES_SHOWN = 3
 
@@ -87,10 +87,7 @@ class Survey:
     @cached_property
     def unwatched(self) -> list[str]:
         """The names of Ray's live nodes that no agent reports."""
-        ids = {ray.id for ray in self.watched}
-        ips = {ray.ip for ray in self.watched if not ray.id}
-        hosts = self.cluster.hosts if self.cluster else ()
-        return [h.name or h.ip or h.id[:8] for h in hosts if h.id not in ids and h.ip not in ips]
+        return [h.name or h.ip or h.id[:8] for h in unwatched_hosts(self.cluster, self.watched)]
 
     @cached_property
     def has_hosts_unseen(self) -> bool:
@@ -165,6 +162,13 @@ def places_of(node: Node, rays: Sequence[RayNode], seen: Inspection | str) -> li
         Place(node, ray, by_pid.get(ray.pid, Surroundings()), silence * (ray.pid not in by_pid))
         for ray in rays
     ]
+
+
+def unwatched_hosts(cluster: Cluster | None, watched: Sequence[RayNode]) -> list[Host]:
+    ids = {ray.id for ray in watched}
+    ips = {ray.ip for ray in watched if not ray.id}
+    hosts = cluster.hosts if cluster else ()
+    return [host for host in hosts if host.id not in ids and host.ip not in ips]
 
 
 def name_some(names: Iterable[str]) -> str:

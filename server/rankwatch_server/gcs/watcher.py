@@ -106,6 +106,17 @@ class ClusterWatcher:
                     raise
             await asyncio.sleep(RETRY_SECONDS)
 
+    def absence(self) -> str:
+        """Why the tracker has no cluster. Empty if it has one."""
+        if self._tracker.cluster is not None:
+            return ""
+        if not self._tracker.sessions.answering:
+            return (
+                "Ray does not answer the server. Start it with `ray start --head`, "
+                "or give `rankwatch server` the right --ray-address."
+            )
+        return self._complaint or "Ray's GCS has not answered yet."
+
     async def plan(self, scaling: Scaling) -> Plan:
         """Raises FailedPrecondition."""
         while True:

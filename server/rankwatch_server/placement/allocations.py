@@ -1,5 +1,7 @@
 """Each Ray node's total, reserved and used resources."""
 
+from collections.abc import Iterable
+
 from rankwatch_protos.v1.allocation_pb2 import Allocation
 from rankwatch_protos.v1.node_pb2 import MEMORY_SOURCE_HOST, NODE_STATE_ONLINE, Node
 from rankwatch_server.placement.cluster import Host
@@ -9,11 +11,16 @@ FIRST = ("CPU", "GPU", "memory")
 HOLDERS_SHOWN = 50
 
 
+def resource_names(hosts: Iterable[Host]) -> list[str]:
+    offered = {name for host in hosts for name in host.total}
+    # Every node has a resource that only names it.
+    others = sorted(n for n in offered if n not in FIRST and not n.startswith("node:"))
+    return [name for name in (*FIRST, *others) if name in offered]
+
+
 def allocation_of(host: Host, node: Node | None) -> Allocation:
     """`node` is what the agent beside its raylet reports."""
-    # Every node has a resource that only names it.
-    others = sorted(n for n in host.total if n not in FIRST and not n.startswith("node:"))
-    names = [name for name in (*FIRST, *others) if name in host.total]
+    names = resource_names([host])
     used = _used(host, node) if node and node.state == NODE_STATE_ONLINE else {}
     allocation = Allocation(
         ray_node_id=host.id,
