@@ -75,10 +75,8 @@ def test_who_may_use_each_route(server, routes):
             assert as_viewer <= {200, 302, 303, 400, 404}, path
         elif path not in FOR_VIEWERS:
             assert as_viewer <= {400, 403, 404}, f"a viewer may {method} {path}"
-    assert [send(server, "GET", path).status for path in ("/healthz", "/static/base.css")] == [
-        200,
-        200,
-    ]
+    for path in "/healthz", "/static/base.css":
+        assert send(server, "GET", path).status == 200
     assert send(server, "GET", "/static/../routes.py").status in (401, 403, 404)
 
 

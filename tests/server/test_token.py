@@ -69,7 +69,7 @@ def test_reflection_needs_no_token_and_lists_no_unguarded_service(api):
     listing, *files = stub.ServerReflectionInfo(iter(requests), timeout=30)
     names = {service.name for service in listing.list_services_response.service}
     assert {name for name in names if not name.startswith("grpc.")} == SERVICES
-    assert [bool(f.file_descriptor_response.file_descriptor_proto) for f in files] == [True] * 5
+    assert [bool(f.file_descriptor_response.file_descriptor_proto) for f in files] == [True] * 6
 
 
 def test_a_token_that_the_user_wrote_is_kept_and_made_private(tmp_path):

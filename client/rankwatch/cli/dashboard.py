@@ -34,7 +34,7 @@ def dashboard(run_id: str, in_browser: bool, share: bool, as_json: bool) -> None
 
 
 def sign_in_terms(end: datetime) -> str:
-    return f"signs in once, until {end.astimezone():%H:%M}"
+    return f"signs in once, until {end.astimezone().strftime('%H:%M')}"
 
 
 def stable_link(client: Client, reference: str, attempt: int | None = None) -> str:
