@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 from rankwatch_protos.channels import Endpoint
 from rankwatch_protos.v1.agent_pb2 import (
@@ -33,7 +34,7 @@ class Link:
 
     async def serve(self) -> None:
         async with self._endpoint.dial_async() as channel:
-            stub = AgentServiceStub(channel)  # type: ignore[no-untyped-call]
+            stub: Any = AgentServiceStub(channel)
             async for response in stub.Link(
                 self._requests(), metadata=self._endpoint.metadata, wait_for_ready=True
             ):

@@ -533,6 +533,7 @@ class AsyncClient:
         states: Iterable[models.WorkerState] = (),
         node_id: str = "",
         search: str = "",
+        without_usage: bool = False,
         limit: int | None = None,
     ) -> list[models.Worker]:
         """An attempt's workers by rank; the latest attempt's by default."""
@@ -546,6 +547,7 @@ class AsyncClient:
             states=states,
             node_id=node_id,
             search=search,
+            without_usage=without_usage,
         )
         return await self._transport.paged(call)
 

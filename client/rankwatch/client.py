@@ -531,6 +531,7 @@ class Client:
         states: Iterable[models.WorkerState] = (),
         node_id: str = "",
         search: str = "",
+        without_usage: bool = False,
         limit: int | None = None,
     ) -> list[models.Worker]:
         """An attempt's workers by rank; the latest attempt's by default."""
@@ -544,6 +545,7 @@ class Client:
             states=states,
             node_id=node_id,
             search=search,
+            without_usage=without_usage,
         )
         return self._transport.paged(call)
 

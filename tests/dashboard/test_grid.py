@@ -2,6 +2,7 @@
 
 import html
 import re
+from functools import partial
 from urllib.parse import urlencode
 
 import pytest
@@ -116,6 +117,10 @@ def test_a_straggler_a_stall_a_silent_node_and_kept_peaks(tmp_path):
         shades = {rank: classes[0] for rank, classes in looks(page("gpu")).items()}
         assert shades.pop("5") > max(shades.values())
         assert rows(server, run_id, "order=-gpu")[0] == 5
+
+        listed = partial(server.api.ListWorkers, run_id=run_id, rank=0)
+        assert listed().workers[0].usage.child_count == QUICK.loaders_per_rank
+        assert not listed(without_usage=True).workers[0].HasField("usage")
 
         fleet.hang(2)
         wait_for(lambda: named(failure_pb2.FINDING_KIND_STALLED))

@@ -183,6 +183,7 @@ class ListWorkersRequest(google.protobuf.message.Message):
     NODE_ID_FIELD_NUMBER: builtins.int
     RANK_FIELD_NUMBER: builtins.int
     SEARCH_FIELD_NUMBER: builtins.int
+    WITHOUT_USAGE_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     page_size: builtins.int
@@ -199,6 +200,8 @@ class ListWorkersRequest(google.protobuf.message.Message):
     """Only workers whose pid is this text, or whose host name, address, actor id or state details
     hold it, in any letter case.
     """
+    without_usage: builtins.bool
+    """Leave out `usage`, which takes the longest to gather."""
     @property
     def states(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[rankwatch_protos.v1.run_pb2.WorkerState.ValueType]:
         """Only workers in one of these states."""
@@ -214,9 +217,10 @@ class ListWorkersRequest(google.protobuf.message.Message):
         node_id: builtins.str = ...,
         rank: builtins.int | None = ...,
         search: builtins.str = ...,
+        without_usage: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "rank", b"rank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "node_id", b"node_id", "page_size", b"page_size", "page_token", b"page_token", "rank", b"rank", "run_id", b"run_id", "search", b"search", "states", b"states"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "_rank", b"_rank", "attempt", b"attempt", "node_id", b"node_id", "page_size", b"page_size", "page_token", b"page_token", "rank", b"rank", "run_id", b"run_id", "search", b"search", "states", b"states", "without_usage", b"without_usage"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_attempt", b"_attempt"]) -> typing.Literal["attempt"] | None: ...
     @typing.overload

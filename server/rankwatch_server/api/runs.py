@@ -51,7 +51,8 @@ class RunService(RunServiceServicer):
     ) -> pb.ListWorkersResponse:
         node_id = self._node_id(request.node_id)
         response = await self._db.read(lambda db: history.list_workers(db, request, node_id))
-        live.add_usage(response.workers, self._nodes)
+        if not request.without_usage:
+            live.add_usage(response.workers, self._nodes)
         live.add_progress(response.workers, self._tracker.pace)
         return response
 

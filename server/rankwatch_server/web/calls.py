@@ -1,5 +1,6 @@
 """Lets a page call the API's servicers, through the gate that gRPC calls pass."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, Protocol, TypeVar
@@ -48,6 +49,7 @@ class Calls:
         self.token = token
         self._services = services
         self._gate = services.gate
+        self._shared: dict[tuple[object, str], asyncio.Future[Any]] = {}
 
     def may(self, rpc: str) -> bool:
         """Whether the role allows it. The call can still be refused, for another's job."""
@@ -63,6 +65,15 @@ class Calls:
         servicer, rpc = self._services.find(method)
         await self._gate.admit(self.token, rpc, request)
         return await method(servicer, request, _Context())
+
+    async def ask_once(
+        self, method: Callable[[Any, Request, Any], Awaitable[Reply]], request: Request
+    ) -> Reply:
+        """For a large reply that several parts of one page want. They must not change it."""
+        if (key := (method, str(request))) not in self._shared:
+            self._shared[key] = asyncio.ensure_future(self.ask(method, request))
+        reply: Reply = await self._shared[key]
+        return reply
 
     async def ask_all(
         self,

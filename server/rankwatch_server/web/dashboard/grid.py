@@ -25,7 +25,9 @@ MOST_RINGS = 64
 
 class Cell(NamedTuple):
     rank: Rank
+    number: int | None
     look: str
+    mark: str
     value: str
     figures: str
 
@@ -49,7 +51,7 @@ class RankGrid:
         self.has_gpus = any(rank.worker.gpu_ids for rank in ranks)
         self.scale = scale = SCALES.get(mode)
         values = [getattr(rank, scale.figure) if scale else None for rank in ranks]
-        known = [pair for pair in zip(values, ranks, strict=True) if pair[0] is not None]
+        known = [(v, rank) for v, rank in zip(values, ranks, strict=True) if v is not None]
         self.lowest = min(known, key=lambda pair: pair[0], default=None)
         self.highest = max(known, key=lambda pair: pair[0], default=None)
         self.top = max(1, self.highest[0] if self.highest else 0)
@@ -73,18 +75,15 @@ class RankGrid:
             look = text = "unknown"
         else:
             look, text = f"shade-{self.scale.shade(value, self.top)}", self.scale.write(value)
-        return Cell(rank, look, text, _figures(rank, self.scale, has_ended=self.has_ended))
+        figures = _figures(rank, self.scale, has_ended=self.has_ended)
+        return Cell(rank, rank.number, look, rank.mark, text, figures)
 
 
-async def rank_grid(
-    request: web.Request, diagnosis: Diagnosis, attempt: int, placement: Placement | None = None
-) -> RankGrid:
-    """`attempt` is 0 before the first. A page that has its placement saves asking again."""
+async def rank_grid(request: web.Request, diagnosis: Diagnosis, attempt: int) -> RankGrid:
+    """`attempt` is 0 before the first."""
     calls, mode = calls_of(request), parameters.choice(request.query, "colour", MODES, "state")
-    if placement is None and attempt:
-        wanted = GetPlacementRequest(run_id=diagnosis.run.id, attempt=attempt)
-        placement = await calls.ask(RunService.GetPlacement, wanted)
-    placement = placement or Placement()
+    wanted = GetPlacementRequest(run_id=diagnosis.run.id, attempt=attempt)
+    placement = await calls.ask_once(RunService.GetPlacement, wanted) if attempt else Placement()
     ranks = await ask_ranks(calls, diagnosis, placement, ListWorkersRequest())
     links = {key: str(request.rel_url.update_query(colour=key)) for key in MODES}
     return RankGrid(placement, ranks, mode, links)

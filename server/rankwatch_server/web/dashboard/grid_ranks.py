@@ -98,7 +98,7 @@ async def ask_ranks(
     """Those workers of the placement's attempt that pass the request's filters."""
     if not placement.attempt:
         return []
-    wanted.run_id, wanted.attempt = placement.run_id, placement.attempt
+    wanted.run_id, wanted.attempt, wanted.without_usage = placement.run_id, placement.attempt, True
     workers = await calls.ask_all(RunService.ListWorkers, wanted, lambda page: page.workers)
     ended = has_ended(placement)
     silent = set() if ended else await _silent_nodes(calls)
