@@ -8,6 +8,7 @@ import click
 from rankwatch import models
 from rankwatch.cli.checkup_view import checkup_view
 from rankwatch.cli.common import Exit, pairs, print_json, query_options, settings
+from rankwatch.cli.completion import local
 from rankwatch.cli.daemons import require_extra
 from rankwatch.client import Client
 from rankwatch.convert import from_proto, to_proto
@@ -21,12 +22,14 @@ from rankwatch_protos.v1.node_service_pb2 import CheckClusterRequest
     "--storage-path",
     default="",
     metavar="PATH",
+    shell_complete=local.folders,
     help="The job's storage path, or a URI. [default: ~/ray_results]",
 )
 @click.option(
     "--backend",
     default="",
     metavar="NAME",
+    shell_complete=local.backends,
     help="The job's torch.distributed backend. [default: nccl with GPUs, else gloo]",
 )
 @click.option(

@@ -4,13 +4,14 @@ import click
 
 from rankwatch import models
 from rankwatch.cli.common import json_option, print_json
+from rankwatch.cli.completion import local
 from rankwatch.cli.verdict import verdict_view
 from rankwatch.convert import from_proto
 from rankwatch.errors import InvalidInput
 
 
 @click.command()
-@click.argument("path", metavar="FILE")
+@click.argument("path", metavar="FILE", shell_complete=local.files)
 @click.option("--full", is_flag=True, help="Show the whole traceback.")
 @json_option
 def explain(path: str, full: bool, as_json: bool) -> None:

@@ -7,14 +7,16 @@ import tempfile
 import click
 
 from rankwatch.cli.common import connect, connection_options
+from rankwatch.cli.completion import local, remote
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", shell_complete=remote.ids)
 @click.option(
     "--output",
     "-o",
     metavar="FILE",
+    shell_complete=local.files,
     help="A file, a folder, or - for standard output. [default: ID.rankwatch.jsonl]",
 )
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")

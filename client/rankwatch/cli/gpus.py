@@ -5,6 +5,7 @@ from datetime import datetime
 import click
 
 from rankwatch.cli.common import connect, history_options, print_json
+from rankwatch.cli.completion import remote
 from rankwatch.cli.gpu_view import faults_view, health_view
 from rankwatch.cli.queries import SHOWN_BY_DEFAULT
 from rankwatch.convert import to_message
@@ -13,7 +14,7 @@ from rankwatch_protos.v1.node_service_pb2 import ListGpuFaultsResponse
 
 
 @click.command()
-@click.argument("node", required=False)
+@click.argument("node", required=False, shell_complete=remote.nodes)
 @click.option("--uuid", metavar="UUID", help="Only the GPU whose UUID begins so, on any node.")
 @click.option("--open", "open_only", is_flag=True, help="Only what is unhealthy now.")
 @history_options

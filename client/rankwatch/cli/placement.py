@@ -3,6 +3,7 @@
 import click
 
 from rankwatch.cli.common import connect, print_json, query_options
+from rankwatch.cli.completion import remote
 from rankwatch.cli.placement_view import placement_view
 from rankwatch.cli.queries import attempt_option
 from rankwatch.convert import to_proto
@@ -10,7 +11,7 @@ from rankwatch_protos.v1 import placement_pb2
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", shell_complete=remote.ids)
 @attempt_option
 @click.option(
     "--all", "everything", is_flag=True, help="List every rank and node, however many there are."

@@ -6,6 +6,7 @@ import click
 
 from rankwatch import models
 from rankwatch.cli.common import Exit, connect, print_json, query_options
+from rankwatch.cli.completion import local
 from rankwatch.cli.verdict import field_lines
 from rankwatch.cli.worker_options import with_worker_pairs, worker_options
 from rankwatch.convert import to_proto
@@ -24,7 +25,13 @@ HEADLINES = {
 
 
 @click.command()
-@click.option("--file", "-f", metavar="JOB.yaml", help="Take the request from a job file.")
+@click.option(
+    "--file",
+    "-f",
+    metavar="JOB.yaml",
+    shell_complete=local.files,
+    help="Take the request from a job file.",
+)
 @worker_options()
 @query_options
 def plan(file: str | None, as_json: bool, **flags: Any) -> Exit:

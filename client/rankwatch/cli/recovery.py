@@ -6,6 +6,7 @@ import click
 
 from rankwatch.cli.action_view import actions_table, name_of, quarantines_table
 from rankwatch.cli.common import connect, history_options, print_json, query_options
+from rankwatch.cli.completion import remote
 from rankwatch.cli.queries import SHOWN_BY_DEFAULT
 from rankwatch.convert import to_message, to_proto
 from rankwatch.errors import InvalidInput
@@ -30,7 +31,7 @@ def quarantine(as_json: bool) -> None:
 
 
 @quarantine.command()
-@click.argument("node")
+@click.argument("node", shell_complete=remote.nodes)
 @click.option("--reason", default="", metavar="TEXT", help="Why, for whoever sees it later.")
 @click.option("--force", is_flag=True, help="Do it even if that passes the server's limit.")
 @query_options
@@ -44,7 +45,7 @@ def add(node: str, reason: str, force: bool, as_json: bool) -> None:
 
 
 @quarantine.command()
-@click.argument("node")
+@click.argument("node", shell_complete=remote.quarantined_nodes)
 @query_options
 def remove(node: str, as_json: bool) -> None:
     """Let new attempts use a node again."""
@@ -68,7 +69,7 @@ def list_(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run_id", metavar="[ID]", required=False)
+@click.argument("run_id", metavar="[ID]", required=False, shell_complete=remote.ids)
 @history_options
 def actions(run_id: str | None, since: datetime | None, limit: int | None, as_json: bool) -> None:
     """List restarts, relaunches and quarantines, with their reasons."""

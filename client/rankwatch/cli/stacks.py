@@ -12,6 +12,7 @@ import click
 
 from rankwatch import models
 from rankwatch.cli.common import Exit, connect, connection_options, print_json, query_options
+from rankwatch.cli.completion import local, remote
 from rankwatch.cli.queries import attempt_option
 from rankwatch.cli.stacks_view import profile_view, stacks_view
 from rankwatch.convert import to_proto
@@ -21,7 +22,7 @@ from rankwatch_protos.v1 import stacks_pb2
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", shell_complete=remote.ids)
 @attempt_option
 @click.option("--kept", is_flag=True, help="Those kept from the beginning of the latest stall.")
 @click.option("--full", is_flag=True, help="Every frame with its path, libraries included.")
@@ -41,7 +42,7 @@ def stacks(run_id: str, attempt: int | None, kept: bool, full: bool, as_json: bo
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", shell_complete=remote.ids)
 @click.option("--rank", "-r", type=int, default=0, metavar="N", help="The rank. [default: 0]")
 @click.option(
     "--seconds", type=float, default=10, metavar="S", help="How long, up to 300. [default: 10]"
@@ -51,6 +52,7 @@ def stacks(run_id: str, attempt: int | None, kept: bool, full: bool, as_json: bo
     "--output",
     "-o",
     metavar="FILE",
+    shell_complete=local.files,
     help="A file or a folder. [default: NAME-rankN.svg, or NAME-rankN.pt.trace.json]",
 )
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from rankwatch.cli.completion import local
 from rankwatch.errors import InvalidInput
 
 TlsFiles = tuple[Path, Path, Path | None]
@@ -37,7 +38,14 @@ def server_tls_options(command: Callable[..., Any]) -> Callable[..., Any]:
     decorated: Callable[..., Any] = joined
     for flag, text in reversed(FLAGS.items()):
         variable = "RANKWATCH_" + flag[2:].replace("-", "_").upper()
-        option = click.option(flag, envvar=variable, show_envvar=True, metavar="FILE", help=text)
+        option = click.option(
+            flag,
+            envvar=variable,
+            show_envvar=True,
+            metavar="FILE",
+            shell_complete=local.files,
+            help=text,
+        )
         decorated = option(decorated)
     return decorated
 

@@ -4,6 +4,7 @@ import click
 
 from rankwatch import models
 from rankwatch.cli.common import connect, home, home_option, print_json, query_options
+from rankwatch.cli.completion import remote
 from rankwatch.cli.text import Cell, clock, table
 from rankwatch.convert import to_message, to_proto
 from rankwatch.errors import FailedPrecondition
@@ -34,7 +35,11 @@ def token() -> None:
     "--role", required=True, type=click.Choice(ROLES, case_sensitive=False), help="What it may do."
 )
 @click.option(
-    "--node", default="", metavar="NAME", help="For an agent: the one node that it may report on."
+    "--node",
+    default="",
+    metavar="NAME",
+    shell_complete=remote.nodes,
+    help="For an agent: the one node that it may report on.",
 )
 @query_options
 def create(name: str, role: str, node: str, as_json: bool) -> None:
@@ -58,7 +63,7 @@ def list_(as_json: bool) -> None:
 
 
 @token.command()
-@click.argument("name")
+@click.argument("name", shell_complete=remote.tokens)
 @query_options
 def revoke(name: str, as_json: bool) -> None:
     """Refuse a token from now on. Its jobs go on."""

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from rankwatch.cli.common import F, pairs
+from rankwatch.cli.completion import local
 
 # Each flag's names, its value and its help. A value with "=" can be repeated.
 FLAGS = (
@@ -24,7 +25,10 @@ def worker_options(prefix: str = "") -> Callable[[F], F]:
     def add(command: F) -> F:
         for names, value, text in reversed(FLAGS):
             text = prefix + text if prefix else text[0].upper() + text[1:]
-            command = click.option(*names, metavar=value, multiple="=" in value, help=text)(command)
+            complete = local.strategies if "--strategy" in names else None
+            command = click.option(
+                *names, metavar=value, multiple="=" in value, help=text, shell_complete=complete
+            )(command)
         return command
 
     return add

@@ -1,0 +1,1 @@
+"""`rankwatch top`. Only `command` is loaded at each start of the CLI."""

@@ -1,0 +1,26 @@
+"""The loop: draw, then wait for a key, a signal or news."""
+
+import signal
+
+from rankwatch import models
+from rankwatch.cli.top.feed import Feed
+from rankwatch.cli.top.terminal import Terminal
+from rankwatch.cli.top.view import View
+from rankwatch.client import Client
+
+TICK_SECONDS = 0.5
+
+
+def watch(client: Client, first: models.Top, interval: float) -> int:
+    """Returns the exit code."""
+    view = View(client.address)
+    with Terminal() as terminal, Feed(client, first, interval, terminal.wake) as feed:
+        while terminal.ended_by is None:
+            columns, height = terminal.size
+            feed.want(view.rows_wanted(height))
+            terminal.draw(view.screen(feed.top, feed.alarm(), columns, height), columns)
+            for key in terminal.wait(TICK_SECONDS):
+                if key in ("q", "Q"):
+                    return 0
+                view.press(key)
+    return 0 if terminal.ended_by == signal.SIGINT else 128 + terminal.ended_by
