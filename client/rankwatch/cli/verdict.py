@@ -1,7 +1,6 @@
 """How a diagnosis is shown."""
 
 import itertools
-import re
 from collections.abc import Iterable
 
 import click
@@ -12,43 +11,24 @@ from rankwatch.cli.pace_view import goodput_line
 from rankwatch.cli.tables import outside_note, role
 from rankwatch.cli.text import clock, coloured, span
 from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.words import clean, metrics_line, plural
+from rankwatch_protos.tracebacks import last_lines
+from rankwatch_protos.words import clean, metrics_line
 
 LABEL_WIDTH = 10
-TRACEBACK_LINES = 14
-MEMORY_CAUSES = (models.Cause.OOM_KILLED, models.Cause.RAY_MEMORY_KILL)
-HANG_CAUSES = (models.Cause.HANG, models.Cause.COLLECTIVE_MISMATCH)
-HANG_PREFIXES = {"RUNNING": "hung: ", "STOPPED": "after a hang: "}
-# Where Ray unpacks a working folder or a package: long, and no help to the reader.
-UNPACKED_FOLDER = re.compile(r'(?<=File ")[^"]*/(working_dir_files/[^/"]+|site-packages)/')
 
 
 def verdict_view(diagnosis: models.Diagnosis, *, whole_traceback: bool = False) -> str:
     job, run = diagnosis.job, diagnosis.run
-    subject = job if job and (run is None or job.run_ids[-1:] == (run.id,)) else run
+    subject = job if diagnosis.about_job else run
     if subject is None:
         return _log_view(diagnosis, whole_traceback)
     failures = list(diagnosis.failures)
-    # A failure that a retry got past does not explain how things stand now.
-    is_current = failures and (run is None or failures[0].attempt in (None, run.attempt_count))
-    is_retrying = failures and run and run.state is models.RunState.RESTARTING
-    if is_current or is_retrying:
-        failure = failures.pop(0)
-        summary = clean(failure.summary)
-        if run and is_retrying:
-            who = "restarting" if failure.cause in HANG_CAUSES else "Ray is retrying"
-            attempts = plural(failure.attempt or max(1, run.attempt_count - 1), "attempt")
-            summary = f"{who}, after {attempts}: {summary}"
-        if subject.state is models.JobState.SUCCEEDED and run:
-            name = clean(run.name)
-            summary = f"the script exited with code 0, but its run {name} failed: {summary}"
-        elif failure.cause in HANG_CAUSES and not is_retrying:
-            summary = HANG_PREFIXES.get(subject.state.name, "") + summary
-        lines = [f"{coloured(subject.state.name)}  {click.style(summary, bold=True)}"]
-        lines += _failure(failure, subject, whole_traceback)
+    if failures and failures[0].id == diagnosis.current_failure_id:
+        lines = [_failed_line(diagnosis.state, diagnosis.headline)]
+        lines += _failure(failures.pop(0), subject, whole_traceback)
     else:
-        details = clean(subject.state_details) or _all_well(subject, run)
-        lines = [f"{coloured(subject.state.name)}  {details}"]
+        since = f", after {span(diagnosis.well_since_time)}" if diagnosis.well_since_time else ""
+        lines = [f"{coloured(clean(diagnosis.state))}  {clean(diagnosis.headline)}{since}"]
         if run and run.state.name != subject.state.name:
             own = run.state_details * (run.state_details != subject.state_details)
             lines += field_lines("run", [f"{run.state.name}  {own}"])
@@ -73,8 +53,12 @@ def verdict_view(diagnosis: models.Diagnosis, *, whole_traceback: bool = False) 
 
 
 def attempt_view(failure: models.Failure, run: models.Run, *, whole_traceback: bool = False) -> str:
-    headline = f"{coloured('FAILED')}  {click.style(clean(failure.summary), bold=True)}"
+    headline = _failed_line("FAILED", failure.summary)
     return "\n".join([headline, *_failure(failure, run, whole_traceback)])
+
+
+def _failed_line(state: str, headline: str) -> str:
+    return f"{coloured(clean(state))}  {click.style(clean(headline), bold=True)}"
 
 
 def _earlier(failures: list[models.Failure]) -> list[str]:
@@ -92,9 +76,9 @@ def _earlier(failures: list[models.Failure]) -> list[str]:
 def _log_view(diagnosis: models.Diagnosis, whole_traceback: bool) -> str:
     """A saved log has no job and no run."""
     if not diagnosis.failures:
-        return "\n".join(["no failure found in this log", *_findings(diagnosis)])
+        return "\n".join([clean(diagnosis.headline), *_findings(diagnosis)])
     failure, *earlier = diagnosis.failures
-    lines = [f"{coloured('FAILED')}  {click.style(clean(failure.summary), bold=True)}"]
+    lines = [_failed_line(diagnosis.state, diagnosis.headline)]
     lines += _failure(failure, None, whole_traceback)
     lines += field_lines("earlier", (each.summary for each in earlier))
     return "\n".join(lines + _findings(diagnosis))
@@ -102,35 +86,16 @@ def _log_view(diagnosis: models.Diagnosis, whole_traceback: bool) -> str:
 
 def _findings(diagnosis: models.Diagnosis) -> list[str]:
     lines = []
-    came_true = any(failure.cause in MEMORY_CAUSES for failure in diagnosis.failures[:1])
-    has_hung = any(
-        failure.cause in HANG_CAUSES
-        and diagnosis.run
-        and failure.attempt == diagnosis.run.attempt_count
-        for failure in diagnosis.failures
-    )
     for finding in diagnosis.findings:
-        if has_hung and finding.kind is models.FindingKind.STALLED:
+        if finding.kind in diagnosis.superseded_kinds:
             continue
-        if came_true and finding.kind is models.FindingKind.MEMORY_PRESSURE:
+        if finding.kind in diagnosis.warned_kinds:
             lines += field_lines("warned", [finding.summary])
             continue
         lines += field_lines("note", [finding.summary])
         lines += field_lines("evidence", (evidence.text for evidence in finding.evidence))
         lines += field_lines("try", finding.advice)
     return lines
-
-
-def _all_well(subject: models.Job | models.Run, run: models.Run | None) -> str:
-    took = span(subject.create_time, subject.end_time)
-    if subject.end_time is None:
-        scope = "in this attempt" if run and run.attempt_count > 1 else "so far"
-        return f"no failure {scope}, after {took}"
-    if run is None:
-        return f"finished in {took}; no Ray Train V2 run was seen in it"
-    return f"finished in {took}" + (
-        f", in {plural(run.attempt_count, 'attempt')}" * (run.attempt_count > 1)
-    )
 
 
 def _failure(
@@ -177,14 +142,9 @@ def _log_command(failure: models.Failure) -> str:
 
 
 def _short(traceback: str) -> str:
-    lines = [
-        line for line in UNPACKED_FOLDER.sub("", clean(traceback)).splitlines() if line.strip(" ^~")
-    ]
-    if len(lines) > TRACEBACK_LINES + 1:
-        lines[:-TRACEBACK_LINES] = [
-            f"({len(lines) - TRACEBACK_LINES} lines before these: --full shows them)"
-        ]
-    return "\n".join(lines)
+    omitted, lines = last_lines(traceback)
+    note = [f"({omitted} lines before these: --full shows them)"] if omitted else []
+    return "\n".join([*note, *lines])
 
 
 def field_lines(label: str, texts: Iterable[str]) -> list[str]:

@@ -17,6 +17,7 @@ from rankwatch_protos.v1.run_pb2 import RUN_STATE_FAILED, Run
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.stalls import HANG_CAUSES, hang_id
+from rankwatch_server.diagnosis.standing import add_standing
 from rankwatch_server.diagnosis.verdicts import judge_attempt, judge_job, judge_run
 from rankwatch_server.diagnosis.waits import unschedulable
 
@@ -117,9 +118,10 @@ def assemble(
         return is_second, failure.HasField("attempt"), -failure.attempt, failure.id
 
     is_latest = run is None or (job.job if job else Job()).run_ids[-1:] == [run.run.id]
-    return Diagnosis(
+    diagnosis = Diagnosis(
         job=job.job if job else None,
         run=run.run if run else None,
         failures=sorted(failures, key=order)[:FAILURES_SHOWN],
         findings=[*(job.findings if job and is_latest else ()), *(run.findings if run else ())],
     )
+    return add_standing(diagnosis)

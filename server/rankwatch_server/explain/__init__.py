@@ -6,6 +6,7 @@ from typing import IO
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
 from rankwatch_server.diagnosis.saved_log.conclusion import conclude
 from rankwatch_server.diagnosis.saved_log.scanner import Scanner
+from rankwatch_server.diagnosis.standing import add_standing
 from rankwatch_server.explain.blocks import in_blocks
 from rankwatch_server.explain.decoding import UnreadableLog, decode
 from rankwatch_server.explain.exported import explain_export, is_export
@@ -24,4 +25,4 @@ def explain_stream(file: IO[bytes]) -> Diagnosis:
     for block in in_blocks(texts):
         scanner.feed(block)
     scanner.finish()
-    return conclude(scanner)
+    return add_standing(conclude(scanner))
