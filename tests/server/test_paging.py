@@ -7,6 +7,7 @@ from rankwatch_protos.clock import now
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
 from rankwatch_protos.v1.journal_pb2 import OUTCOME_FAILED
 from rankwatch_protos.v1.run_pb2 import Report
+from rankwatch_protos.v1.run_service_pb2 import Diagnosis
 from tests.server.harness import METHODS, TunedServer, ids, items, refused
 from tests.support.gcs import Gcs
 from tests.support.scripted_agent import ScriptedAgent, ScriptedRun, entry
@@ -62,6 +63,8 @@ def pages(call, page_token="", **fields):
 
 
 def key(item):
+    if isinstance(item, Diagnosis):
+        return item.run.id or item.job.id
     names = ("id", "number", "pid", "name", "node_id")
     return next(getattr(item, name) for name in names if hasattr(item, name))
 
