@@ -4,20 +4,18 @@ import contextlib
 import html
 import re
 import threading
-import urllib.error
-import urllib.parse
-import urllib.request
 from unittest import mock
 
 from rankwatch_protos.v1 import process_pb2
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
+from tests.dashboard import visiting
+from tests.dashboard.browsing import read
 from tests.server.harness import TunedServer
 from tests.support.gcs import Gcs, ray_id
 from tests.support.gpus import gpu_node
 from tests.support.jobs_api import JobsApi
 from tests.support.scripted_agent import GIB, ScriptedAgent
 from tests.support.waiting import wait_for
-from tests.web.scraping import http_address
 
 
 @contextlib.contextmanager
@@ -71,14 +69,10 @@ def held(stand_in, method):
 def post(server, path, token=None, **form):
     """The status and the HTML of the page that it leads to."""
     headers = {"Authorization": f"Bearer {token or server.token}", "Accept": "text/html"}
-    body = urllib.parse.urlencode(form).encode()
-    request = urllib.request.Request(http_address(server) + path, body, headers)
-    try:
-        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
-    except urllib.error.HTTPError as refusal:
-        response = refusal
-    with response:
-        return response.status, response.read().decode()
+    response = visiting.post(server, path, headers, **form)
+    if response.status != 303:
+        return response.status, response.text
+    return 200, read(server, response.headers["Location"].partition("#")[0], token)
 
 
 def add_rank(sample, subject):

@@ -246,6 +246,8 @@ def test_2048_nodes_come_in_pages_and_those_long_gone_come_last(tmp_path):
             db.execute(*rows.put_node(NodeRecord(node=node)))
     with serving(tmp_path) as server:
         first, last = read(server, "/cluster"), read(server, "/cluster?page=41")
+        server.api.AddQuarantine(node_id="gpu-0007", force=True)
+        assert "gpu-0007" in section(read(server, "/cluster?show=quarantined"), "nodes")
     assert "0 of 2047 2047 silent 1 more left over a day ago" in words(first)
     assert "GPUs healthy 0 of 16376 16376 unknown GPUs busy unknown" in words(first)
     assert 'href="/cluster?show=silent#nodes">All 2047 nodes' in first

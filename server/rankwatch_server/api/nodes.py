@@ -22,8 +22,8 @@ from rankwatch_server.launch.validate import validate_scaling
 from rankwatch_server.links import Links
 from rankwatch_server.placement.faulty_gpus import warn_of_faulty_gpus
 from rankwatch_server.queries import actions, allocations, gpu_faults, history, live, use_timelines
-from rankwatch_server.queries.overview.cluster import cluster_overview
 from rankwatch_server.queries.overview.node import node_overview
+from rankwatch_server.queries.overview.recent import RecentLook
 from rankwatch_server.queries.overview.situation import Situation
 from rankwatch_server.queries.references import resolve_node
 from rankwatch_server.queries.top import Tops
@@ -47,6 +47,7 @@ class NodeService(NodeServiceServicer):
         self._tracker = tracker
         self._nodes = tracker.nodes.by_id
         self._cluster = cluster
+        self._look = RecentLook(self._situation)
         self._tops = Tops(db, tracker, self._situation)
 
     async def GetNode(self, request: pb.GetNodeRequest, context: object) -> Node:
@@ -63,7 +64,8 @@ class NodeService(NodeServiceServicer):
     async def GetClusterOverview(
         self, request: pb.GetClusterOverviewRequest, context: object
     ) -> ClusterOverview:
-        overview = cluster_overview(await self._situation(), request)
+        look = await self._look.get((self._cluster.absence(), list(self._keeper.quarantines)))
+        overview = look.overview(request)
         overview.reservations_error = self._cluster.absence()
         return overview
 

@@ -29,25 +29,39 @@ class Entry(NamedTuple):
     has_departed: bool = False
 
 
+class ClusterLook:
+    """All that takes a walk over every node. Any number of requests can be answered from it."""
+
+    def __init__(self, situation: Situation) -> None:
+        self._situation = situation
+        self._entries = sorted(_entries(situation), key=_order)
+        self.size = len(self._entries)
+        self._whole = pb.ClusterOverview(
+            totals=_totals(self._entries, situation),
+            concerns=concerns.grouped(entry.concerns for entry in self._entries),
+            reservations=_reservations(situation.cluster.hosts) if situation.cluster else None,
+        )
+
+    def overview(self, request: GetClusterOverviewRequest) -> pb.ClusterOverview:
+        search, kinds = request.search.casefold(), set(request.concerns)
+        matches = [
+            entry
+            for entry in self._entries
+            if (not kinds or any(concern.kind in kinds for concern in entry.concerns))
+            and (not search or any(search in name.casefold() for name in _names(entry)))
+        ]
+        shown = matches[request.skip :][: min(request.node_limit or DEFAULT_PAGE_SIZE, PAGE_SIZE)]
+        overview = pb.ClusterOverview(
+            nodes=[_brief(entry, self._situation) for entry in shown], match_count=len(matches)
+        )
+        overview.MergeFrom(self._whole)
+        return overview
+
+
 def cluster_overview(
     situation: Situation, request: GetClusterOverviewRequest
 ) -> pb.ClusterOverview:
-    entries = sorted(_entries(situation), key=_order)
-    search, kinds = request.search.casefold(), set(request.concerns)
-    matches = [
-        entry
-        for entry in entries
-        if (not kinds or any(concern.kind in kinds for concern in entry.concerns))
-        and (not search or any(search in name.casefold() for name in _names(entry)))
-    ]
-    limit = min(request.node_limit or DEFAULT_PAGE_SIZE, PAGE_SIZE)
-    return pb.ClusterOverview(
-        totals=_totals(entries, situation),
-        concerns=concerns.grouped(entry.concerns for entry in entries),
-        nodes=[_brief(entry, situation) for entry in matches[request.skip : request.skip + limit]],
-        match_count=len(matches),
-        reservations=_reservations(situation.cluster.hosts) if situation.cluster else None,
-    )
+    return ClusterLook(situation).overview(request)
 
 
 def _entries(situation: Situation) -> Iterator[Entry]:
