@@ -8,16 +8,23 @@ import pytest
 from google.protobuf import json_format
 
 from benchmarks.faults import recordings
-from rankwatch_protos.v1 import job_pb2
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
-from rankwatch_protos.v1.process_pb2 import ExceptionInfo
+from rankwatch_protos.v1.failure_pb2 import Finding
+from rankwatch_protos.v1.job_pb2 import JOB_STATE_RUNNING, Job
+from rankwatch_protos.v1.journal_pb2 import Subject
+from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_WORKER, ExceptionInfo
+from rankwatch_protos.v1.run_pb2 import Run
+from rankwatch_protos.v1.run_service_pb2 import Diagnosis
 from rankwatch_server.tracking.outside import OUTSIDE
+from rankwatch_server.web.dashboard.render import templates
+from rankwatch_server.web.dashboard.run.verdict import present_verdict
 from tests.dashboard.browsing import HTML, read, tab
 from tests.server.harness import TunedServer
 from tests.server.test_waits import waiting_run
 from tests.support.gcs import Gcs, ray_id
+from tests.support.gpus import healthy_gpu, hold
 from tests.support.jobs_api import SESSION_ID
-from tests.support.scripted_agent import GIB, ScriptedDriver, ScriptedRun, entry
+from tests.support.scripted_agent import GIB, ScriptedAgent, ScriptedDriver, ScriptedRun, entry
 from tests.support.waiting import wait_for
 
 
@@ -201,7 +208,6 @@ def test_a_run_from_outside_says_what_is_unseen_and_how_to_stop_it(server, agent
 
 def test_of_many_nodes_the_telling_ones_are_listed(server, agents):
     run, agent = ScriptedRun(agents[:1]), agents[0]
-    run.attempt = 1
     workers = [
         {"world_rank": rank, "pid": 9000 + rank, "ray_node_id": f"r{rank}", "hostname": f"h{rank}"}
         for rank in range(40)
@@ -215,14 +221,64 @@ def test_of_many_nodes_the_telling_ones_are_listed(server, agents):
     assert shown(server, run.id, "resources", "?nodes=all").count('<tr data-key="r') == 40
 
 
-def test_use_is_set_beside_the_grant_and_is_unknown_until_seen(server, agents):
-    run = ScriptedRun(agents).start()
-    agents[0].sample.processes.add(pid=run.workers[0].pid, rss_bytes=3 * GIB, cpu_cores=0.5)
-    wait_for(lambda: server.api.GetPlacement(run_id=run.id).nodes[0].peak.memory_bytes)
-    text = words(shown(server, run.id, "resources"))
-    assert "Granted 2 workers on 2 nodes, with 2 CPUs in all" in text
+def test_use_is_set_beside_the_grant_and_is_unknown_until_seen(server):
+    with ScriptedAgent(server, "gpu-01") as agent:
+        run, gpu = ScriptedRun([agent]), healthy_gpu(0)
+        each = {"requested": {"cpus": 2, "gpus": 1}, "node_ip": "10.0.0.1"}
+        seen = {"world_rank": 0, "pid": 100, "hostname": "gpu-01", "gpu_ids": ["0"], **each}
+        seen["ray_node_id"] = agent.ray_node_id
+        unseen = {"world_rank": 1, "pid": 101, "hostname": "gpu-02", "ray_node_id": "r", **each}
+        hold(gpu, 100, 20 * GIB)
+        agent.sample.gpus.append(gpu)
+        agent.sample.processes.add(pid=100, rss_bytes=3 * GIB, cpu_cores=0.5)
+        worker = Subject(role=PROCESS_ROLE_WORKER, pid=100, run_id=run.id, attempt=1, world_rank=0)
+        agent.send(
+            entry(run.controller, run_started={"name": run.name}),
+            entry(run.controller, 1, attempt_requested={"world_size": 2}),
+            entry(worker, worker_started=seen),
+            *(entry(run.controller, 1, worker_placed=placed) for placed in (seen, unseen)),
+            entry(run.controller, 1, attempt_running={}),
+        )
+        wait_for(lambda: server.api.GetPlacement(run_id=run.id).nodes[0].now.gpu_memory_bytes)
+        text = words(shown(server, run.id, "resources"))
+    assert "Granted 2 workers on 2 nodes, with 4 CPUs, 2 GPUs in all" in text
     assert "In use not known: some workers were not seen by an agent" in text
-    assert "0.5 0.5 3 GiB 3 GiB node-b 1 1 unknown unknown unknown unknown" in text
+    assert "gpu-01 0 2 1 0.5 0.5 3 GiB 3 GiB 0.9 0.9 20 GiB 20 GiB" in text
+    assert f"gpu-02 1 2 1{' unknown' * 8}" in text
+
+
+def test_a_run_that_succeeded_shows_its_findings_and_a_suggestion(server, jobs_api, agents):
+    diagnosis = replayed(server, jobs_api, agents[0], "healthy_with_nan")
+    page = read(server, f"/runs/{diagnosis.job.id}")
+    assert 'class="verdict good"' in page
+    assert "non finite metric" in part(page, "findings")
+    for finding in diagnosis.findings:
+        for text in (finding.summary, *finding.advice, *(it.text for it in finding.evidence)):
+            assert text.replace("`", "") in words(part(page, "findings"))
+    suggestion = server.api.GetPlacement(run_id=diagnosis.job.id).suggestion
+    assert f"Next time {suggestion.summary}" in words(part(page, "resources"))
+
+
+def test_findings_that_name_ranks_lead_and_many_are_folded():
+    findings = [Finding(kind="FINDING_KIND_DISK_LOW", summary=f"disk {n}") for n in range(5)]
+    findings.append(Finding(kind="FINDING_KIND_STRAGGLER", summary=HTML, ranks=[7]))
+    findings.append(Finding(kind="FINDING_KIND_STALLED", summary="says less than the verdict"))
+    diagnosis = Diagnosis(findings=findings, superseded_kinds=["FINDING_KIND_STALLED"])
+    text = templates.get_template("run/findings.html").render(
+        parts=templates.get_template("parts.html").module,
+        pieces=templates.get_template("run/pieces.html").module,
+        diagnosis=diagnosis,
+        job=Job(warnings=[Finding(kind="FINDING_KIND_SHM_SMALL", summary="64 MiB")]),
+        run=Run(id="run"),
+        attempt=2,
+        verdict=present_verdict(diagnosis),
+    )
+    first, folded = text.split('id="more-findings"')
+    assert words(first).startswith(f"straggler {HTML} rank 7 disk low disk 0 disk low disk 1")
+    assert (first.count(" open>"), 'href="/runs/run/attempts/2/ranks/7"' in first) == (1, True)
+    assert "4 more findings: disk low, shm small" in folded
+    assert "at launch: 64 MiB" in words(folded)
+    assert "says less" not in text
 
 
 def test_a_relaunch_and_its_job_link_to_each_other(server, jobs_api, agents):
@@ -247,7 +303,7 @@ def test_a_stop_takes_a_second_step_and_the_right(browser, server, jobs_api, age
         confirm = page.get_by_role("button", name="Stop the job")
         assert not confirm.is_visible()
         page.click("#stop summary")
-        assert server.api.GetJob(job_id=job.id).state == job_pb2.JOB_STATE_RUNNING
+        assert server.api.GetJob(job_id=job.id).state == JOB_STATE_RUNNING
         confirm.click()
         page.get_by_text("Stopped by").wait_for()
         assert not page.locator("#stop").count()

@@ -23,7 +23,7 @@ class Resources:
 
 async def resources(calls: Calls, reference: str, attempt: int, *, all_nodes: bool) -> Resources:
     wanted = GetPlacementRequest(run_id=reference, attempt=attempt or None)
-    placement = await calls.ask(RunService.GetPlacement, wanted)
+    placement = await calls.ask_once(RunService.GetPlacement, wanted)
     return Resources(
         placement,
         overview(placement),
