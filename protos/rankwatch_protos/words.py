@@ -31,7 +31,7 @@ def number(value: float) -> str:
 
 def losses_first(names: Iterable[str]) -> list[str]:
     """The loss is what people look for."""
-    return sorted(names, key=lambda name: ("loss" not in name.lower(), name))
+    return sorted(names, key=lambda name: (name != "loss", "loss" not in name.lower(), name))
 
 
 def metrics_line(metrics: Mapping[str, float], most: int = 4) -> str:

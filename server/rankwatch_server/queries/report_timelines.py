@@ -6,6 +6,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from operator import itemgetter
 
+from rankwatch_protos.clock import LATEST_SECONDS
 from rankwatch_protos.limits import TIMELINE_METRICS
 from rankwatch_protos.v1.run_pb2 import Report
 from rankwatch_protos.v1.run_service_pb2 import GetReportTimelinesRequest
@@ -14,7 +15,7 @@ from rankwatch_protos.words import losses_first
 from rankwatch_server.errors import InvalidArgument
 from rankwatch_server.queries.references import resolve
 from rankwatch_server.queries.thinning import STEP_COUNT, Points, step_for, thin, thinned
-from rankwatch_server.store.rows import load
+from rankwatch_server.store.rows import load, microseconds
 
 DEFAULT_METRICS = 6
 NAMES_KEPT = 500
@@ -59,8 +60,8 @@ class Digest:
         self._latest = latest
         fresh: Fresh = defaultdict(list)
         for report in (*self._read_on(db), *self._sample(db)):
-            time, attempt = report.report_time.ToMicroseconds() / 1e6, report.attempt
-            metrics = report.metrics
+            time = min(max(0, microseconds(report.report_time) / 1e6), LATEST_SECONDS)
+            attempt, metrics = report.attempt, report.metrics
             for name in metrics:
                 fresh[name, attempt].append((time, metrics[name]))
         for (name, attempt), points in fresh.items():

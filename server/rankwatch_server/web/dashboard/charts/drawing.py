@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rankwatch_protos.v1.timeline_pb2 import Timeline
 from rankwatch_server.web.dashboard.charts.scales import Scale, Unit, value_scale
@@ -57,8 +57,8 @@ class Chart:
     values: Scale | None
     """None if no value is finite."""
     lines: Sequence[Line]
-    odd: Sequence[tuple[float, str]]
-    """Where a value is not finite, and what it is."""
+    odd: Sequence[tuple[float, bool]]
+    """Where a value is not finite, and whether it is minus infinity."""
     limit: str
     limit_share: float | None
 
@@ -90,20 +90,24 @@ def draw(title: str, unit: Unit, lines: Sequence[tuple[str, Timeline]], times: S
 
 
 def place(marks: Iterable[Mark], times: Scale) -> list[PlacedMark]:
-    """The latest failure gets its label first. A failure's goes before it, an attempt's after."""
-    placed, taken = [], list[Point]()
-    for mark in sorted(marks, key=lambda mark: (not mark.is_failure, -mark.time)):
-        if not 0 <= (share := times.share(mark.time)) <= 1:
-            continue
-        width = LETTER_SHARE * (len(mark.label) + 2)
-        sides = [("end", share - width, share), ("start", share, share + width)]
-        placed.append(PlacedMark(mark, share))
-        for anchor, left, right in sides if mark.is_failure else reversed(sides):
-            if left >= 0 and right <= 1 and all(right <= a or b <= left for a, b in taken):
-                taken.append((left, right))
-                placed[-1] = replace(placed[-1], anchor=anchor)
-                break
-    return sorted(placed, key=lambda it: it.mark.time)
+    """Failures and attempts each have a row for their labels, and the latest goes first."""
+    placed: list[PlacedMark] = []
+    rows: dict[bool, list[Point]] = {True: [], False: []}
+    for mark in sorted(marks, key=lambda mark: -mark.time):
+        if 0 <= (share := times.share(mark.time)) <= 1:
+            placed.append(PlacedMark(mark, share, _claim(rows[mark.is_failure], mark, share)))
+    return placed[::-1]
+
+
+def _claim(taken: list[Point], mark: Mark, share: float) -> str:
+    """A failure's label would rather go before it, and an attempt's after."""
+    width = LETTER_SHARE * (len(mark.label) + 2)
+    sides = [("end", share - width, share), ("start", share, share + width)]
+    for anchor, left, right in sides if mark.is_failure else reversed(sides):
+        if left >= 0 and right <= 1 and all(right <= a or b <= left for a, b in taken):
+            taken.append((left, right))
+            return anchor
+    return ""
 
 
 def _line(
@@ -137,19 +141,17 @@ def _line(
     )
 
 
-def _odd(points: list[Point], times: Scale) -> list[tuple[float, str]]:
+def _odd(points: list[Point], times: Scale) -> list[tuple[float, bool]]:
     """Those that would cover an earlier one are left out."""
-    odd: list[tuple[float, str]] = []
+    odd: list[tuple[float, bool]] = []
     for time, value in points:
         share = times.share(time)
         if not math.isfinite(value) and (not odd or abs(share - odd[-1][0]) >= ODD_SHARE):
-            odd.append((share, _write_odd(value)))
+            odd.append((share, value < 0))
     return odd
 
 
 def _write(value: float, unit: Unit) -> str:
-    return unit.write(value) if math.isfinite(value) else _write_odd(value)
-
-
-def _write_odd(value: float) -> str:
+    if math.isfinite(value):
+        return unit.write(value)
     return "NaN" if math.isnan(value) else "-∞" if value < 0 else "∞"

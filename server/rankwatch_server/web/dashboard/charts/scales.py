@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from decimal import Decimal
 
+from rankwatch_protos.clock import LATEST_SECONDS
 from rankwatch_protos.units import UNITS, format_bytes
 from rankwatch_protos.words import number
 
 VALUE_STEPS = 4
-TIME_STEPS = 4
+TIME_STEPS = 5
 # Values that differ by less than this share would need ticks too long to read.
 NARROWEST = Decimal("0.002")
 LARGEST = Decimal(sys.float_info.max)
@@ -36,9 +37,18 @@ class Unit:
     """The scale reaches at least this high."""
 
 
-PLAIN = Unit(number, from_zero=False)
+def _write_plain(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else number(value)
+
+
+def _write_cores(cores: float) -> str:
+    count = number(round(cores, 2))
+    return f"{count} core" + "s" * (count != "1")
+
+
+PLAIN = Unit(_write_plain, from_zero=False)
 BYTES = Unit(format_bytes, is_bytes=True, least_top=1 << 20)
-CORES = Unit(lambda cores: f"{number(round(cores, 2))} cores", least_top=1)
+CORES = Unit(_write_cores, least_top=1)
 PERCENT = Unit(lambda percent: f"{percent:.0f}%", "%", least_top=100)
 CELSIUS = Unit(lambda degrees: f"{degrees:.0f} °C", " °C", from_zero=False)
 
@@ -74,6 +84,7 @@ def value_scale(least: float, most: float, unit: Unit) -> Scale:
 
 def time_scale(start: float, end: float) -> Scale:
     """The ticks are round in UTC. The page's script sets them anew in the reader's zone."""
+    end = min(end, LATEST_SECONDS)
     missing = max(0.0, SHORTEST_SECONDS - (end - start))
     start, end = start - missing / 2, end + missing / 2
     least = (end - start) / TIME_STEPS
