@@ -1,18 +1,27 @@
 """The Worker page, and the stacks and profiles that it leads to."""
 
+import asyncio
 import contextlib
+import functools
 import html
 import re
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
+from rankwatch_protos import progress
 from rankwatch_protos.v1.process_pb2 import ExceptionInfo
 from rankwatch_protos.v1.pulse_pb2 import Frame
 from rankwatch_protos.v1.records_pb2 import AttemptRecord
-from rankwatch_server.web.dashboard import urls
+from rankwatch_protos.v1.run_pb2 import Worker
+from rankwatch_protos.v1.run_service_pb2 import GetStacksRequest
+from rankwatch_protos.v1.stacks_pb2 import Stacks
+from rankwatch_server.errors import FailedPrecondition
+from rankwatch_server.web.dashboard import errands, urls
 from rankwatch_server.web.dashboard.flames import flame_boxes
+from rankwatch_server.web.dashboard.render import templates
 from tests.dashboard.browsing import HTML, read, tab
 from tests.dashboard.observing import FLAMES, ObservingAgent
 from tests.stacks.test_grouping import BACKWARD, at, grouped, user
@@ -38,10 +47,12 @@ def run(agent):
     return ScriptedRun([agent], workers=3).start()
 
 
+def text_of(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
 def words(server, path, **options):
-    """The page's text."""
-    text = re.sub(r"<[^>]*>", " ", read(server, path, **options))
-    return " ".join(html.unescape(text).split())
+    return text_of(read(server, path, **options))
 
 
 def test_a_live_worker_has_its_facts_and_its_neighbours(server, agent, run):
@@ -69,6 +80,46 @@ def test_the_culprit_has_the_verdict_and_a_victim_leads_to_it(server, run):
     retried = read(server, urls.worker(run.id, 2, 1))
     assert "Traceback" not in retried
     assert f'href="{urls.worker(run.id, 1, 1)}">Attempt 1' in retried
+
+
+def test_gpus_and_progress_show_zero_and_unknown_apart():
+    worker = Worker(
+        usage={
+            "gpus": [{"uuid": "A", "utilization_percent": 0}, {"uuid": "B", "memory_bytes": GIB}]
+        },
+        progress={
+            "current": True,
+            "activity": "ACTIVITY_LOADING",
+            "collective_count": 120,
+            "collectives_per_second": 0.5,
+            "collective_lag": 3,
+            "shares": {"loading": 0.8},
+        },
+    )
+    imports = '{% import "parts.html" as parts %}{% import "worker/process.html" as process %}'
+    card = templates.from_string(imports + '{% include "worker/use.html" %}')
+    text = text_of(card.render(worker=worker, is_over=False, words=progress))
+    assert "holds unknown ; the whole GPU is 0% busy A" in text
+    assert "holds 1 GiB; the whole GPU is unknown busy B" in text
+    assert "Now loading Collectives 120 (30.0/min) 3 behind Reports 0" in text
+    assert "unknown waiting, 80% loading" in text
+
+
+def test_only_so_many_results_are_held_and_refusals_go_first(monkeypatch):
+    async def take(wanted):
+        if wanted.rank in (1, 2):
+            raise FailedPrecondition("it has ended")
+        return Stacks()
+
+    async def ranks_held(count):
+        held = errands.Errands("stacks")
+        for wanted in (GetStacksRequest(rank=rank) for rank in range(count)):
+            await held.start(wanted, "ada", functools.partial(take, wanted))
+        return [errand.wanted.rank for errand in held.latest(lambda _: True)]
+
+    monkeypatch.setattr(errands, "MOST_HELD", 2)
+    with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop.
+        assert list(pool.map(lambda n: asyncio.run(ranks_held(n)), (4, 5))) == [[3, 0], [4, 3]]
 
 
 def test_a_silent_node_is_named(server):
@@ -141,6 +192,7 @@ def test_a_flame_graph_is_awaited_and_drawn_without_its_script(page, agent, run,
         page.get_by_role("button", name="Take a profile").click()
         expect(page.locator("#waiting")).to_be_visible()
     expect(page.locator(".flames a")).to_have_count(4)
+    expect(page.locator("#pause")).to_be_hidden()
     assert len(agent.asked_for("profile")) == 1
     saved = page.request.get(f"{page.url}/download")
     assert saved.body() == hostile

@@ -72,7 +72,7 @@ export async function visit(address) {
 
 async function refresh() {
   clearTimeout(timer);
-  if (paused || asking || document.hidden) return;
+  if (paused || asking || document.hidden || !main.hasAttribute("data-live")) return;
   asking = true;
   const [start, address] = [performance.now(), location.href];
   const { page, reason } = await fetchPage();
@@ -80,6 +80,7 @@ async function refresh() {
   if (paused) return;
   if (page && location.href === address) apply(page);
   show(page ? "Live" : "Stale", reason);
+  button.hidden = !main.hasAttribute("data-live");
   const pause = page ? PAUSE_PER_MS_TAKEN * (performance.now() - start) : 0;
   timer = setTimeout(refresh, Math.min(LONGEST_PAUSE_MS, Math.max(SHORTEST_PAUSE_MS, pause)));
 }
