@@ -26,7 +26,6 @@ from tests.dashboard.visiting import (
 )
 from tests.server.harness import TunedServer
 from tests.support.daemons import Server
-from tests.support.waiting import wait_for
 from tests.web.scraping import http_address
 
 OPEN = {("GET", "/healthz"), ("GET", "/static/base.css"), ("POST", "/sign-in")}
@@ -222,12 +221,10 @@ def test_what_outlives_a_restart(server, tmp_path):
 
 def test_sign_ins_and_links_expire_and_a_damaged_file_stops_nothing(tmp_path):
     (tmp_path / "sign-ins.json").write_bytes(b"{\xff")
-    with TunedServer(tmp_path, SIGN_IN_SECONDS=2, LINK_SECONDS=0) as own:
-        cookie = sign_in(own)
-        assert is_admitted(own, cookie)
+    with TunedServer(tmp_path, SIGN_IN_SECONDS=0, LINK_SECONDS=0) as own:
+        assert "your sign-in has ended" in send(own, "GET", "/", sign_in(own)).text
         late = post(own, "/sign-in", code=code_in(own.api.CreateSignInLink().url))
         assert (late.status, "has expired" in late.text) == (401, True)
-        wait_for(lambda: not is_admitted(own, cookie))
         assert "every browser must sign in again" in own.output()
 
 
