@@ -185,5 +185,5 @@ def test_in_the_real_shell(shell, named, tmp_path):
         ]
         *rest, folder = enter(f"submit --address {named.server.address} --file=my\t--home res\t")
         assert (rest[3], Path(folder)) == ("--file=my train.py", Path("results"))
-        assert enter("why bad\t0")[:2] == ["why", "bad0"]
+        assert enter("why bad0\t--full") == ["why", "bad0", "--full"]
     assert not list(tmp_path.glob("owned*"))

@@ -9,10 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from rankwatch import Top
 from rankwatch.cli.top import cells as measures
 from rankwatch.cli.top.keys import name_keys
 from rankwatch.cli.top.view import View
+from rankwatch.convert import from_proto
 from rankwatch_protos.clock import now
+from rankwatch_protos.v1 import top_pb2
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
 from rankwatch_protos.v1.process_pb2 import ExceptionInfo
 from tests.client.terminal import BACK, OTHER_SCREEN, Terminal, cells
@@ -178,6 +181,18 @@ def test_scrolling(settled, keys, place):
     assert screen_of(settled, keys)[-2].startswith(place)
 
 
+@pytest.mark.parametrize(
+    ("current", "cells_shown"),
+    [(True, r"120 \(4.0/s\) +3 +25% +waiting"), (False, r"node-0 +running")],
+)
+def test_only_progress_that_is_current_is_shown(current, cells_shown):
+    progress = {"collective_count": 120, "collectives_per_second": 4, "collective_lag": 3}
+    progress |= {"current": current, "activity": "ACTIVITY_COLLECTIVE", "shares": {"waiting": 0.25}}
+    rank = {"run_name": "a", "hostname": "node-0", "state": "WORKER_STATE_RUNNING"}
+    top = from_proto(Top, top_pb2.Top(ranks=[{**rank, "progress": progress}], rank_count=1))
+    assert re.search(f"{cells_shown}$", "\n".join(screen_of(top, ["6"], columns=120)), re.M)
+
+
 def test_keys_as_terminals_send_them():
     sent = b"\x1b[A\x1bOB\x1b[6~\x1bOF\x1b[Z\x1b[1;2Q\tq\x1b"
     named = ["up", "down", "pagedown", "end", "backtab", "\x1b[1;2Q", "tab", "q", "escape"]
@@ -194,6 +209,12 @@ def test_bad_flags(cli, flags):
     output = cli(f"top {flags}")
     assert (output.code, output.out) == (2, "")
     assert "Invalid value" in output.err
+
+
+def test_with_no_server_at_the_start_it_fails_like_any_command(cli):
+    output = cli("top")
+    assert (output.code, output.out) == (3, "")
+    assert "can't reach" in output.err
 
 
 def test_on_a_terminal_it_follows_keys_and_size_and_clears_nothing(cluster):

@@ -7,6 +7,7 @@ import sys
 import click
 
 from rankwatch.cli.common import connect, print_json, query_options
+from rankwatch.client import Client
 from rankwatch.convert import to_proto
 from rankwatch_protos.limits import PAGE_SIZE
 from rankwatch_protos.v1.top_pb2 import Top
@@ -46,21 +47,25 @@ def top(interval: float, once: bool, limit: int | None, as_json: bool) -> int:
 
     Tab or 1 to 6 opens a section, the arrow keys scroll it, 0 shows all again and q quits.
     """
-    from rankwatch.cli.top.picture import still
-
     client = connect(timeout=CALL_SECONDS)
-    size, on_terminal = shutil.get_terminal_size(), sys.stdout.isatty()
-    first = client.get_top(limit=limit or (size.lines if on_terminal else ROWS_BY_DEFAULT))
     if as_json:
-        print_json(to_proto(Top, first))
+        print_json(to_proto(Top, client.get_top(limit=limit or ROWS_BY_DEFAULT)))
     elif once or limit or not _is_interactive():
-        height = size.lines - 1 if on_terminal and not limit else None
-        click.echo("\n".join(still(first, client.address, size.columns, height)))
+        _print_one(client, limit)
     else:
         from rankwatch.cli.top.live import watch
 
-        return watch(connect(timeout=CALL_SECONDS, retry_for=0), first, interval)
+        return watch(client, interval)
     return 0
+
+
+def _print_one(client: Client, limit: int | None) -> None:
+    from rankwatch.cli.top.picture import still
+
+    size = shutil.get_terminal_size()
+    height = size.lines - 1 if sys.stdout.isatty() and not limit else None
+    picture = client.get_top(limit=limit or height or ROWS_BY_DEFAULT)
+    click.echo("\n".join(still(picture, client.address, size.columns, height)))
 
 
 def _is_interactive() -> bool:

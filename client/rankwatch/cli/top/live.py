@@ -1,8 +1,8 @@
 """The loop: draw, then wait for a key, a signal or news."""
 
+import shutil
 import signal
 
-from rankwatch import models
 from rankwatch.cli.top.feed import Feed
 from rankwatch.cli.top.terminal import Terminal
 from rankwatch.cli.top.view import View
@@ -11,9 +11,10 @@ from rankwatch.client import Client
 TICK_SECONDS = 0.5
 
 
-def watch(client: Client, first: models.Top, interval: float) -> int:
-    """Returns the exit code."""
+def watch(client: Client, interval: float) -> int:
+    """Returns the exit code. If the first call fails, the terminal is left untouched."""
     view = View(client.address)
+    first = client.get_top(limit=view.rows_wanted(shutil.get_terminal_size().lines))
     with Terminal() as terminal, Feed(client, first, interval, terminal.wake) as feed:
         while terminal.ended_by is None:
             columns, height = terminal.size

@@ -28,7 +28,8 @@ def sections(top: models.Top) -> list[Section]:
 
 def _short_hosts(top: models.Top) -> Hosts:
     """Without their domain, where that leaves them apart."""
-    names = {each.hostname for each in (*_briefs(top), *top.gpus, *top.ranks)}
+    names = {node.hostname for node in _briefs(top)} | {gpu.hostname for gpu in top.gpus}
+    names |= {rank.hostname for rank in top.ranks}
     labels = Counter(name.partition(".")[0] for name in names)
     is_enough = {label for label, count in labels.items() if count == 1 and label[:1].isalpha()}
     return {

@@ -135,7 +135,7 @@ class Terminal:
         return self._modes is not None
 
     def _set_up(self, found: list[Any]) -> None:
-        modes = [*found[:CONTROL_CHARACTERS], list(found[CONTROL_CHARACTERS])]
+        modes: list[Any] = [*found[:CONTROL_CHARACTERS], list(found[CONTROL_CHARACTERS])]
         modes[LOCAL_MODES] &= ~(termios.ECHO | termios.ICANON)
         # Ctrl-C would otherwise drop output that is under way, perhaps half an escape sequence.
         modes[LOCAL_MODES] |= termios.NOFLSH

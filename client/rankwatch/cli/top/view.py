@@ -8,6 +8,7 @@ from rankwatch.cli.top.table import Table
 from rankwatch_protos.limits import PAGE_SIZE
 
 ALL = 0
+PAGES_HELD = 3
 NAMES = ("all", *TITLES)
 SWITCHES = {"tab": 1, "right": 1, "l": 1, "backtab": -1, "left": -1, "h": -1}
 STEPS = {"down": 1, "j": 1, "up": -1, "k": -1}
@@ -42,10 +43,9 @@ class View:
             self._pages, self._at_end = self._pages + PAGES[key], False
 
     def rows_wanted(self, height: int) -> int:
-        """A page ahead of a section that is scrolled, in steps, so that few keys cause a call."""
-        if self._section == ALL:
-            return min(height, PAGE_SIZE)
-        return PAGE_SIZE if self._at_end else min((self._first // height + 3) * height, PAGE_SIZE)
+        """Some pages ahead, and in steps, so that few keys cause a call and none waits for one."""
+        pages = self._first // height + PAGES_HELD
+        return PAGE_SIZE if self._at_end else min(pages * height, PAGE_SIZE)
 
     def screen(self, top: models.Top, alarm: str, columns: int, height: int) -> list[str]:
         """`alarm` says why the picture is stale, if it is."""
