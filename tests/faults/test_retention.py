@@ -21,6 +21,7 @@ from tests.faults.test_formats import FORMATS
 from tests.server.harness import TunedServer, history, ids, refused
 from tests.support.jobs_api import JobsApi
 from tests.support.scripted_agent import ScriptedAgent, ScriptedDriver, ScriptedRun
+from tests.support.timelines import climb
 from tests.support.waiting import wait_for
 
 MIB = 1 << 20
@@ -34,7 +35,8 @@ def written(tmp_path_factory):
     home = tmp_path_factory.mktemp("written")
     with JobsApi() as ray, TunedServer(home, ray.address) as server, ScriptedAgent(server) as agent:
         api = server.api
-        ScriptedRun([agent], job_id=api.launch(name="running").id, name="running").start()
+        running = ScriptedRun([agent], job_id=api.launch(name="running").id, name="running")
+        climb(api, running.start(), rank=0, sizes=[MIB])
         finished_job(api, ray, agent, 1200, size=500, name="large")
         for name in ("chain", "open-chain"):
             job = api.launch(name=name, recovery={"retries": 1})
@@ -45,7 +47,8 @@ def written(tmp_path_factory):
                 ScriptedDriver(agent, following).start().end()
                 ray.set_status(following, "SUCCEEDED", exit_code=0)
                 api.settled_job(following)
-        api.settled_run(ScriptedRun([agent], name="lone").start().fail(0).id)
+        climb(api, lone := ScriptedRun([agent], name="lone").start(), rank=0, sizes=[MIB])
+        api.settled_run(lone.fail(0).id)
         wait_for(lambda: rows(home / "rankwatch.db", "SELECT 1 FROM kept_logs WHERE NOT owed"))
         assert server.end() == 0
     return home / "rankwatch.db"

@@ -2,7 +2,7 @@
 
 import sqlite3
 from array import array
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from operator import itemgetter
 
@@ -33,7 +33,8 @@ class ReportTimelines:
     """Remembers what it has read of the runs last asked for. Only the read thread may use it."""
 
     def __init__(self) -> None:
-        self._digests: OrderedDict[str, Digest] = OrderedDict()
+        self._digests: dict[str, Digest] = {}
+        """The one last asked for is last."""
 
     def get(self, db: sqlite3.Connection, request: GetReportTimelinesRequest) -> Timelines:
         if (count := len(request.metric_names)) > TIMELINE_METRICS:
@@ -42,7 +43,7 @@ class ReportTimelines:
             return Timelines()
         digest = self._digests[run.id] = self._digests.pop(run.id, None) or Digest(run.id)
         if len(self._digests) > RUNS_KEPT:
-            self._digests.popitem(last=False)
+            del self._digests[next(iter(self._digests))]
         digest.catch_up(db, run.latest_report.number)
         return digest.answer(request.metric_names)
 

@@ -70,7 +70,9 @@ async def worker_charts(
     return Charts(
         "Use over time",
         _why_no_use(
-            "worker", period, "It takes an agent on its node, and a second or two of life."
+            "worker",
+            period,
+            "Samples begin a second or two after it starts, if its node has an agent.",
         ),
         times,
         view.draw_uses(reply, times),
