@@ -2889,7 +2889,7 @@ class TopRun:
     world_size: int | None
     """How many ranks that attempt has or waits for. Unset before the first."""
     running_rank_count: int
-    """How many of them were running when last heard of."""
+    """How many of them are known to be running: not those on a node that is not heard."""
     goodput_share: float | None
     """The share of its time that was spent training, from 0 to 1."""
     trouble: str
