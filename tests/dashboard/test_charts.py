@@ -72,6 +72,7 @@ def test_a_killed_worker_and_its_node_show_the_climb_the_limit_and_the_failure(s
     assert titles(worker) == ["CPU", "Memory", "GPU use", "GPU memory"]
     assert "Memory latest 15 GiB least 1 GiB most 15 GiB limit 16 GiB" in words(worker)
     assert (worker.count("✕ killed"), worker.count('class="limit"')) == (4, 2)
+    assert (worker.count('class="chart-limit"'), "limit</text>" in worker) == (2, False)
     assert "No sample of this worker is kept." in card(server, f"{ranks}/0")
     assert "period: must be one of" in read(server, f"{ranks}/1?period=year", status=400)
 

@@ -173,8 +173,10 @@ def test_a_quarantine_is_added_listed_and_lifted(server, agents, page):
     card.get_by_label("Node", exact=True).fill("gpu-b")
     card.get_by_label("Reason").fill(HTML)
     card.get_by_role("button", name="Quarantine", exact=True).click()
-    for text in ("gpu-b", HTML, "local", "it is lifted"):
+    for text in ("gpu-b", HTML, "local"):
         expect(card.locator("tbody tr")).to_contain_text(text)
+    expect(card.locator("th")).to_have_text(["Node", "Why", "By", "Since", "Lift"])
+    expect(card).to_contain_text("until its quarantine is lifted")
     expect(page.locator("#attention")).to_contain_text(f"new attempts keep off it: {HTML}")
     card.get_by_role("button", name="Lift").click()
     expect(card).to_contain_text("No node is quarantined")

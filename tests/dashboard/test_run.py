@@ -86,7 +86,8 @@ def test_the_verdict_of_a_recorded_fault_is_whole(server, jobs_api, agents, name
     for text in (diagnosis.headline, *plain, *failure.advice, *failure.blind_spots):
         assert " ".join(text.replace("`", "").split()) in words(verdict)
     assert " ".join(failure.traceback.split()) in words(verdict)
-    assert f"{recordings.load(name).truth.cause}, high confidence" in words(verdict)
+    cause = recordings.load(name).truth.cause.replace("_", " ").lower()
+    assert f"Cause {cause}, high confidence" in words(verdict)
     curves = [evidence for evidence in failure.evidence if len(evidence.series.values) > 1]
     assert verdict.count("<polyline") == len(curves) >= (name == "oom_worker")
     assert "█" not in verdict
@@ -147,7 +148,7 @@ def test_every_attempt_can_be_reached_and_has_its_own_verdict(server, agents):
     assert re.findall(r"checkpoint_(\d+)", part(page, "checkpoints"))[:2] == ["23", "22"]
     # A diagnosis holds only the latest 20 failures.
     page = read(server, f"/runs/{run.id}?attempt=1")
-    assert "NATIVE_CRASH" in part(page, "verdict")
+    assert "native crash" in part(page, "verdict")
     assert f"/runs/{run.id}/attempts/1/ranks" in part(page, "ranks")
     assert "used attempt 1 Requested" in words(part(page, "resources"))
 

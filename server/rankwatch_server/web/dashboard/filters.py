@@ -29,6 +29,12 @@ def named(message: Message, field: str) -> str:
     return value.name.removeprefix(prefix) if value and value.number else ""
 
 
+def cause(failure: Message) -> str:
+    """The one spelling of a cause, for every page."""
+    words = named(failure, "cause").replace("_", " ").lower()
+    return "cause unknown" if words in ("", "unknown") else words
+
+
 def seconds_of(moment: Timestamp) -> float:
     return moment.seconds + moment.nanos / 1e9
 
@@ -55,6 +61,7 @@ def _or_unknown(write: Callable[[float], str]) -> Callable[[float | None], str]:
 
 FILTERS: dict[str, Callable[..., object]] = {
     "bytes": _or_unknown(format_bytes),
+    "cause": cause,
     "clean": clean,
     "duration": _or_unknown(duration),
     "given": given,

@@ -10,7 +10,7 @@ from rankwatch_protos.v1.failure_pb2 import Failure
 from rankwatch_protos.v1.run_pb2 import Attempt
 from rankwatch_server.web.dashboard.charts import scales
 from rankwatch_server.web.dashboard.charts.drawing import Chart, Mark, PlacedMark, draw, place
-from rankwatch_server.web.dashboard.filters import named, seconds_of
+from rankwatch_server.web.dashboard.filters import cause, seconds_of
 
 # Each chart of what is used: its title and unit, and its measures with the name of each one's line.
 USES = (
@@ -102,7 +102,7 @@ def failure_marks(failures: Iterable[Failure]) -> list[Mark]:
     return [
         Mark(
             seconds_of(it.occur_time if it.occur_time.seconds else it.detect_time),
-            "✕ " + (named(it, "cause").replace("_", " ").lower() or "failure"),
+            f"✕ {cause(it)}",
             f"Attempt {it.attempt}: " * it.HasField("attempt") + it.summary,
             is_failure=True,
         )
