@@ -4,7 +4,7 @@ import pytest
 
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
-from rankwatch_server.diagnosis.standing import add_standing
+from rankwatch_protos.wording.standing import add_standing
 
 TIMES = {"create_time": {"seconds": 100}, "end_time": {"seconds": 190}}
 

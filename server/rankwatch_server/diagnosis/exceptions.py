@@ -1,13 +1,14 @@
 """What an exception says. Its type and errno decide; wording counts only for the generic types
 that libraries raise, in their own spelling."""
 
+import hashlib
 import re
 
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.process_pb2 import ExceptionInfo
 from rankwatch_server.diagnosis.signs.distributed import LOST_PEER, TIMED_OUT
 from rankwatch_server.diagnosis.signs.matching import Found, is_a, is_generic, signs_of_exception
-from rankwatch_server.diagnosis.signs.model import Weight, fill_all
+from rankwatch_server.diagnosis.signs.model import Sign, Weight, fill_all
 
 __all__ = [
     "headline",
@@ -35,6 +36,9 @@ FRAME = re.compile(r'^ *File "([^"\n]+)", line (\d+), in (.+)$', re.MULTILINE)
 LIBRARY = re.compile(r"(site|dist)-packages[/\\]|[/\\]lib[/\\]python\d|^<|rankwatch_hook")
 FROM_CHILD = re.compile(r"Caught \w+ in (DataLoader worker process|pin memory thread)")
 UNPACKED_FOLDER = re.compile(r"^.*/working_dir_files/[^/]+/")
+REMEMBERED_ERRORS = 1 << 16
+
+_peer_signs: dict[bytes, Sign | None] = {}
 
 
 def recognise(error: ExceptionInfo) -> Found | None:
@@ -49,18 +53,12 @@ def recognise(error: ExceptionInfo) -> Found | None:
 
 def lost_a_peer(error: ExceptionInfo) -> bool:
     """Whether it is what a collective raises when another rank has gone."""
-    found = recognise(error)
-    if found is None or found.sign.weight >= Weight.CAUSE or found.sign is TIMED_OUT:
-        return False
-    # An OSError of the user's own socket or pipe has the same words.
-    links = (link for link in (error, *error.causes) if not is_a(link, "OSError"))
-    return any(each.sign is LOST_PEER for link in links for each in signs_of_exception(link))
+    return _peer_sign(error) is LOST_PEER
 
 
 def timed_out(error: ExceptionInfo) -> bool:
     """Whether it is what a collective raises when another rank does not arrive."""
-    found = recognise(error)
-    return found is not None and found.sign is TIMED_OUT
+    return _peer_sign(error) is TIMED_OUT
 
 
 def judge_exception(who: str, error: ExceptionInfo) -> pb.Failure:
@@ -120,6 +118,31 @@ def own_code(error: ExceptionInfo) -> str:
         if not LIBRARY.search(file) and not file.endswith((".pyx", ".pxi")):
             return f"{UNPACKED_FOLDER.sub('', file)}:{line} in {function}"
     return ""
+
+
+def _peer_sign(error: ExceptionInfo) -> Sign | None:
+    """Several rules ask this of every rank at each look, so a text is searched only once."""
+    if not error.type:
+        return None
+    key = hashlib.blake2b(error.SerializeToString(), digest_size=16).digest()
+    try:
+        return _peer_signs[key]
+    except KeyError:
+        if len(_peer_signs) >= REMEMBERED_ERRORS:
+            _peer_signs.clear()
+        return _peer_signs.setdefault(key, _find_peer_sign(error))
+
+
+def _find_peer_sign(error: ExceptionInfo) -> Sign | None:
+    found = recognise(error)
+    if found is not None and found.sign is TIMED_OUT:
+        return TIMED_OUT
+    if found is None or found.sign.weight >= Weight.CAUSE:
+        return None
+    # An OSError of the user's own socket or pipe has the same words.
+    links = (link for link in (error, *error.causes) if not is_a(link, "OSError"))
+    is_lost = any(each.sign is LOST_PEER for link in links for each in signs_of_exception(link))
+    return LOST_PEER if is_lost else None
 
 
 def _weight(found: Found) -> Weight:
