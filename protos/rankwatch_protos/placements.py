@@ -3,22 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from rankwatch_protos.groups import LIVE_ATTEMPTS, LIVE_JOBS, LIVE_RUNS
 from rankwatch_protos.nodes import amount_of
 from rankwatch_protos.units import format_bytes
-from rankwatch_protos.v1 import job_pb2, run_pb2
+from rankwatch_protos.v1 import job_pb2
 from rankwatch_protos.v1.placement_pb2 import Placement, ResourceUse
 from rankwatch_protos.words import plural
 
 Row = TypeVar("Row")
 
 ACCELERATOR = "accelerator_type:"
-LIVE_ATTEMPTS = (
-    run_pb2.ATTEMPT_STATE_UNSPECIFIED,
-    run_pb2.ATTEMPT_STATE_PENDING,
-    run_pb2.ATTEMPT_STATE_RUNNING,
-)
-LIVE_RUNS = (run_pb2.RUN_STATE_PENDING, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_RESTARTING)
-LIVE_JOBS = (job_pb2.JOB_STATE_PENDING, job_pb2.JOB_STATE_RUNNING)
 MOST_ROWS = 16
 # Children that add less than this are not worth a range.
 RANGE_FACTOR = 1.05
@@ -73,8 +67,7 @@ def _request(placement: Placement) -> str:
     each, resources = ", each" * (workers != "1 worker"), scaling.resources_per_worker
     is_known = scaling.HasField("resources_per_worker")
     parts = [f"{workers}{each} with {amounts_of(resources) if is_known else 'unknown resources'}"]
-    strategy = job_pb2.PlacementStrategy.Name(scaling.strategy or job_pb2.PLACEMENT_STRATEGY_PACK)
-    parts.append(f"strategy {strategy.removeprefix('PLACEMENT_STRATEGY_')}")
+    parts.append(f"strategy {_strategy(scaling.strategy or job_pb2.PLACEMENT_STRATEGY_PACK)}")
     kinds = [n.removeprefix(ACCELERATOR) for n in resources.custom if n.startswith(ACCELERATOR)]
     if kind := scaling.accelerator_type or min(kinds, default=""):
         parts.append(f"accelerator {kind}")
@@ -84,6 +77,13 @@ def _request(placement: Placement) -> str:
         labels = sorted(scaling.label_selectors[0].labels.items())
         parts.append(f"labels {', '.join(f'{name}={value}' for name, value in labels)}")
     return "; ".join(parts)
+
+
+def _strategy(strategy: job_pb2.PlacementStrategy.ValueType) -> str:
+    """A newer server may send one that has no name here."""
+    if strategy not in job_pb2.PlacementStrategy.values():
+        return "unknown"
+    return job_pb2.PlacementStrategy.Name(strategy).removeprefix("PLACEMENT_STRATEGY_")
 
 
 def _grant(placement: Placement) -> str:

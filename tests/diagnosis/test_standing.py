@@ -1,7 +1,11 @@
 """The first line of a verdict, and the failure that it speaks of."""
 
+import click
 import pytest
 
+from rankwatch import models
+from rankwatch.cli.verdict import verdict_view
+from rankwatch.convert import from_proto
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
 from rankwatch_protos.wording.standing import add_standing
@@ -77,6 +81,19 @@ def test_a_failure_that_explains_how_things_stand(its_job, its_run, failures, li
 def test_none_does(its_job, its_run, failures, headline):
     found = standing(job=its_job, run=its_run, failures=failures)
     assert (found.headline, found.current_failure_id) == (headline, "")
+
+
+@pytest.mark.parametrize(
+    ("its_job", "its_run", "failures", "line"),
+    [
+        (job("FAILED"), None, failure(None), "FAILED  it died"),
+        (job("FAILED", "r"), run("FAILED"), failure(1), "FAILED  it died"),
+        (None, run("SUCCEEDED", 2, **TIMES), failure(1), "SUCCEEDED  finished in 1m30s, in 2"),
+    ],
+)
+def test_the_cli_finds_it_itself_for_an_older_server(its_job, its_run, failures, line):
+    bare = from_proto(models.Diagnosis, Diagnosis(job=its_job, run=its_run, failures=failures))
+    assert click.unstyle(verdict_view(bare)).startswith(line)
 
 
 def test_a_healthy_run_gives_its_start_and_no_age():

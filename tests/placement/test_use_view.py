@@ -47,6 +47,12 @@ def test_two_ranks_with_gpus():
     assert max(map(len, text.splitlines())) <= 80, text
 
 
+def test_a_strategy_of_a_newer_server():
+    placement = Rig("a").placement()
+    placement.requested.strategy = 99
+    assert "strategy unknown" in placement_view(from_proto(models.Placement, placement))
+
+
 def test_memory_on_another_ranks_gpu_is_marked():
     rig = Rig("aa", gpus=1)
     for rank in (0, 1):

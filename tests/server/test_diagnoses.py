@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import sys
 
 import pytest
 
@@ -79,6 +80,14 @@ def test_filters(db):
     assert listed(db, since_time={"seconds": 3}) == ["lone0", "after1", "after0"]
     with pytest.raises(InvalidArgument, match="session_ids: give 100 at most"):
         listed(db, session_ids=["s"] * 101)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="setlimit came with Python 3.11")
+def test_the_longest_page_suits_an_old_sqlite(db):
+    db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+    for number in range(1, 1002):
+        store(db, f"j{number}-", number, "FAILED", ["FAILED"])
+    assert listed(db, page_size=1000) == [f"j{number}-0" for number in range(1001, 0, -1)]
 
 
 def cost(db, **fields):

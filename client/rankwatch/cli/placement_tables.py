@@ -9,6 +9,7 @@ import click
 
 from rankwatch import models
 from rankwatch.cli.text import UNKNOWN, Cell, table
+from rankwatch_protos.groups import LIVE_ATTEMPTS
 from rankwatch_protos.placements import RANGE_NOTE, memory_range, pair, telling
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.units import GIB, format_bytes
@@ -16,7 +17,6 @@ from rankwatch_protos.units import GIB, format_bytes
 Row = TypeVar("Row", models.WorkerPlacement, models.NodePlacement)
 Form = Callable[[models.ResourceUse], str]
 
-LIVE = (models.AttemptState.UNSPECIFIED, models.AttemptState.PENDING, models.AttemptState.RUNNING)
 WIDEST = 80
 LONGEST_NAME = 20
 LONGEST_RANKS = 12
@@ -28,7 +28,7 @@ def placement_tables(placement: models.Placement, *, everything: bool) -> list[s
         return []
     nodes: Sequence[models.NodePlacement] = placement.nodes
     workers: Sequence[models.WorkerPlacement] = placement.workers
-    names, use = _names(nodes), _Columns(placement.attempt_state in LIVE)
+    names, use = _names(nodes), _Columns(placement.attempt_state.value in LIVE_ATTEMPTS)
     if not everything:
         nodes, workers = telling(nodes, _peak), telling(workers, _peak)
     parts = [_node_table(nodes, names, use), _rank_table(workers, names, use)]

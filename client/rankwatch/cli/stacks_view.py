@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import click
 
 from rankwatch import models
+from rankwatch.cli.tables import SHORT_ID
 from rankwatch.cli.text import clock
 from rankwatch.convert import to_proto
 from rankwatch_protos.ranks import name_ranks
@@ -19,8 +20,6 @@ from rankwatch_protos.stacks import (
 )
 from rankwatch_protos.v1 import stacks_pb2 as pb
 from rankwatch_protos.v1.pulse_pb2 import Frame
-
-SHORT_ID = 8
 
 
 def stacks_view(answer: models.Stacks, *, full: bool = False) -> str:

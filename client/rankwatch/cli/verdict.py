@@ -10,14 +10,19 @@ from rankwatch.cli.action_view import action_lines
 from rankwatch.cli.pace_view import goodput_line
 from rankwatch.cli.tables import outside_note, role
 from rankwatch.cli.text import clock, coloured, span
+from rankwatch.convert import from_proto, to_proto
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.tracebacks import last_lines
+from rankwatch_protos.v1.run_service_pb2 import Diagnosis
+from rankwatch_protos.wording.standing import add_standing
 from rankwatch_protos.words import clean, metrics_line
 
 LABEL_WIDTH = 10
 
 
 def verdict_view(diagnosis: models.Diagnosis, *, whole_traceback: bool = False) -> str:
+    if not (diagnosis.state or diagnosis.headline):  # It is from an older server.
+        diagnosis = from_proto(models.Diagnosis, add_standing(to_proto(Diagnosis, diagnosis)))
     job, run = diagnosis.job, diagnosis.run
     subject = job if diagnosis.about_job else run
     if subject is None:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rankwatch_protos.groups import HANG_CAUSES
 from rankwatch_protos.v1.failure_pb2 import (
     CAUSE_NODE_LOST,
     CAUSE_PREEMPTED,
@@ -15,9 +16,9 @@ from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.records_pb2 import AttemptRecord, JobRecord, RunRecord, WorkerRecord
 from rankwatch_protos.v1.run_pb2 import RUN_STATE_FAILED, Run
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
+from rankwatch_protos.wording.standing import add_standing
 from rankwatch_server.diagnosis.case import Case
-from rankwatch_server.diagnosis.stalls import HANG_CAUSES, hang_id
-from rankwatch_server.diagnosis.standing import add_standing
+from rankwatch_server.diagnosis.stalls import hang_id
 from rankwatch_server.diagnosis.verdicts import judge_attempt, judge_job, judge_run
 from rankwatch_server.diagnosis.waits import unschedulable
 

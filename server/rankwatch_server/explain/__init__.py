@@ -4,9 +4,9 @@ from itertools import chain
 from typing import IO
 
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
+from rankwatch_protos.wording.standing import add_standing
 from rankwatch_server.diagnosis.saved_log.conclusion import conclude
 from rankwatch_server.diagnosis.saved_log.scanner import Scanner
-from rankwatch_server.diagnosis.standing import add_standing
 from rankwatch_server.explain.blocks import in_blocks
 from rankwatch_server.explain.decoding import UnreadableLog, decode
 from rankwatch_server.explain.exported import explain_export, is_export

@@ -1,9 +1,10 @@
-"""Runs, and jobs that have no run, in one list. A page takes four queries, however long it is."""
+"""Runs, and jobs that have no run, in one list. No row takes a query of its own."""
 
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from rankwatch_protos.groups import LIVE_RUNS
 from rankwatch_protos.v1 import job_pb2, run_pb2
 from rankwatch_protos.v1.failure_pb2 import Failure
 from rankwatch_protos.v1.records_pb2 import JobRecord, RunRecord
@@ -18,8 +19,9 @@ from rankwatch_server.queries.paging import Select, page_size, read_token, take_
 from rankwatch_server.store.rows import load
 
 MOST_SESSIONS = 100
+# A row takes two variables, and before 3.32 SQLite allows 999 in a query.
+ROWS_AT_ONCE = 400
 JOB, RUN = 0, 1
-GOING = {run_pb2.RUN_STATE_PENDING, run_pb2.RUN_STATE_RUNNING, run_pb2.RUN_STATE_RESTARTING}
 AS_RUN_STATE = {
     job_pb2.JOB_STATE_PENDING: run_pb2.RUN_STATE_PENDING,
     job_pb2.JOB_STATE_RUNNING: run_pb2.RUN_STATE_RUNNING,
@@ -54,7 +56,9 @@ def list_diagnoses(db: sqlite3.Connection, request: ListDiagnosesRequest) -> Lis
         jobs.where("time >= ?", runs[-1].time)
     rows = sorted(runs + _newest(db, jobs, JOB, count), reverse=True)[:count]
     keys = (row[:3] for row in rows)
-    page, token = take_page(request, zip(keys, _diagnoses(db, rows), strict=True))
+    parts = (rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE))
+    diagnoses = (diagnosis for part in parts for diagnosis in _diagnoses(db, part))
+    page, token = take_page(request, zip(keys, diagnoses, strict=True))
     return ListDiagnosesResponse(diagnoses=page, next_page_token=token)
 
 
@@ -78,7 +82,8 @@ def _filtered(table: str, kind: int, request: ListDiagnosesRequest) -> Select:
     rows = Select(table).since(request.since_time)
     if request.session_ids:
         # Few are under way at once, so the plus leaves those to the index of states.
-        column = "+session_id" if request.states and set(request.states) <= GOING else "session_id"
+        are_live = request.states and all(state in LIVE_RUNS for state in request.states)
+        column = "+session_id" if are_live else "session_id"
         rows.where(f"{column} IN ({_marks(request.session_ids)})", *request.session_ids)
     if after := read_token(request, int, int, int):
         rows.where(f"time <= ? AND (time, {kind}, position) < (?, ?, ?)", after[0], *after)

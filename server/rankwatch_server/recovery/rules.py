@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from rankwatch_protos.groups import HANG_CAUSES
 from rankwatch_protos.v1 import failure_pb2
 from rankwatch_protos.v1 import recovery_pb2 as pb
 from rankwatch_protos.v1.failure_pb2 import Cause, Failure
@@ -11,7 +12,6 @@ from rankwatch_protos.v1.records_pb2 import AttemptRecord, JobRecord, RunRecord
 from rankwatch_protos.v1.run_pb2 import RUN_STATE_FAILED, Run
 from rankwatch_server.access.roles import SERVER
 from rankwatch_server.diagnosis.dossier import assemble
-from rankwatch_server.diagnosis.stalls import HANG_CAUSES
 
 DEFAULT_RESTARTS = 3
 NOT_THE_PROGRAMS = (

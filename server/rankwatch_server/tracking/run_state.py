@@ -4,6 +4,7 @@ States are derived anew from the observations each time, so late evidence correc
 """
 
 from rankwatch_protos.clock import now
+from rankwatch_protos.groups import HANG_CAUSES
 from rankwatch_protos.v1 import journal_pb2 as journal
 from rankwatch_protos.v1 import run_pb2 as pb
 from rankwatch_protos.v1.failure_pb2 import CAUSE_NODE_LOST, Failure
@@ -15,7 +16,7 @@ from rankwatch_server.diagnosis.absences.proof import is_dead
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.dossier import Dossier, judge_whole_run
 from rankwatch_server.diagnosis.exceptions import lost_a_peer, one_line
-from rankwatch_server.diagnosis.stalls import HANG_CAUSES, has_failed
+from rankwatch_server.diagnosis.stalls import has_failed
 from rankwatch_server.diagnosis.waits import wait_advice, wait_details, wait_holders
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 

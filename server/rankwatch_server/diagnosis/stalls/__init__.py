@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from rankwatch_protos.groups import HANG_CAUSES
 from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.journal_pb2 import OUTCOME_SUCCEEDED
@@ -17,7 +18,6 @@ from rankwatch_server.diagnosis.stalls.survey import MISMATCH_KINDS
 from rankwatch_server.diagnosis.stalls.words import evidence_of, holding_up, summarise
 
 ENDED_BY_US = "rankwatch ended this attempt: "
-HANG_CAUSES = (pb.CAUSE_HANG, pb.CAUSE_COLLECTIVE_MISMATCH)
 
 
 def hang_id(attempt: AttemptRecord) -> str:

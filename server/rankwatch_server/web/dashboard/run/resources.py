@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rankwatch_protos.placements import LIVE_ATTEMPTS, overview, telling
+from rankwatch_protos.groups import LIVE_ATTEMPTS
+from rankwatch_protos.placements import overview, telling
 from rankwatch_protos.v1.placement_pb2 import NodePlacement, Placement, WorkerPlacement
 from rankwatch_protos.v1.run_service_pb2 import GetPlacementRequest
 from rankwatch_server.api.runs import RunService

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rankwatch_protos.placements import LIVE_JOBS
+from rankwatch_protos.groups import LIVE_JOBS
 from rankwatch_protos.v1.job_pb2 import JOB_STATE_LOST, GetJobRequest, StopJobRequest
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
 from rankwatch_server.api.jobs import JobService

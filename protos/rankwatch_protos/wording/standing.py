@@ -1,13 +1,12 @@
 """How things stand now: which failure explains it, and the one line that says so."""
 
+from rankwatch_protos.groups import HANG_CAUSES, MEMORY_CAUSES
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.job_pb2 import JOB_STATE_SUCCEEDED, Job, JobState
 from rankwatch_protos.v1.run_pb2 import RUN_STATE_RESTARTING, Run, RunState
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
 from rankwatch_protos.words import duration, plural
-from rankwatch_server.diagnosis.stalls import HANG_CAUSES
 
-MEMORY_CAUSES = (pb.CAUSE_OOM_KILLED, pb.CAUSE_RAY_MEMORY_KILL)
 HANG_PREFIXES = {"RUNNING": "hung: ", "STOPPED": "after a hang: "}
 
 

@@ -1,0 +1,1 @@
+"""How things are put in words, in the server's verdicts, in the terminal and on pages alike."""
