@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import statistics
 import sys
 import tempfile
@@ -19,7 +20,7 @@ from tests.support.waiting import wait_for
 TARGET_MILLISECONDS = 1000
 QUIET_SECONDS = 10
 PATIENCE_SECONDS = 300
-COLOURS = ("state", "gpu")
+COLOURS = ("state", "lag")
 HEADINGS = "run       colour  painted  slowest  server   KiB  | a refresh: server  browser"
 
 
@@ -73,6 +74,7 @@ def _median(records: list[Any], name: str) -> float:
 
 def main() -> int:
     arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the server is ended too.
     shape = Shape(arguments.nodes)
     print(f"{shape.ranks} simulated ranks on {shape.nodes} nodes; {os.cpu_count()} cores")
     with (

@@ -99,7 +99,7 @@ def test_a_run_with_no_workers_yet(server, agents):
 
 def test_a_straggler_a_stall_a_silent_node_and_kept_peaks(tmp_path):
     with (
-        TunedServer(tmp_path, BLOCK_SECONDS=0.05, STALE_SECONDS=2) as server,
+        TunedServer(tmp_path, BLOCK_SECONDS=0.05, STALE_SECONDS=2, MOST_WITH_PROGRESS=4) as server,
         Fleet(server.address, server.token, QUICK) as fleet,
     ):
         run_id = fleet.start()
@@ -116,6 +116,8 @@ def test_a_straggler_a_stall_a_silent_node_and_kept_peaks(tmp_path):
         assert all(marked(page(mode), "straggler") == [5] for mode in MODES)
         shades = {rank: classes[0] for rank, classes in looks(page("gpu")).items()}
         assert shades.pop("5") > max(shades.values())
+        assert "Step: " in page("lag")
+        assert "Step: " not in page(), "this size stands in for a large run"
         assert rows(server, run_id, "order=-gpu")[0] == 5
 
         listed = partial(server.api.ListWorkers, run_id=run_id, rank=0)

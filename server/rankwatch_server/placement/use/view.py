@@ -1,5 +1,7 @@
 """Sets an attempt's request, grant and use side by side."""
 
+from typing import Any
+
 from rankwatch_protos.placements import LIVE_ATTEMPTS
 from rankwatch_protos.v1 import failure_pb2
 from rankwatch_protos.v1 import placement_pb2 as pb
@@ -34,10 +36,11 @@ def describe_placement(case: Case, gauge: Gauge | None, *, ran_out_of_memory: bo
             granted=_granted(workers),
             now=_use(now.total) if len(workers) == attempt.world_size else None,
             peak=_use(gauge.peak),
-            workers=[_worker(worker, gauge, now) for worker in workers],
             suggestion=None if is_live else suggest(case, ran_out_of_memory=ran_out_of_memory),
         )
     )
+    for worker in workers:
+        _add_worker(placement, worker, gauge, now)
     offers = {
         k: use.offered for k, use in case.attempt.use.ray_nodes.items() if use.HasField("offered")
     }
@@ -81,18 +84,20 @@ def _heading(case: Case) -> pb.Placement:
     return placement
 
 
-def _worker(worker: Worker, gauge: Gauge, now: Reading) -> pb.WorkerPlacement:
+def _add_worker(placement: pb.Placement, worker: Worker, gauge: Gauge, now: Reading) -> None:
+    """In place and from dicts, since copying messages takes most of a large run's time."""
     seen = gauge.workers.get(worker.world_rank) or WorkerGauge()
-    return pb.WorkerPlacement(
+    add: Any = placement.workers.add
+    add(
         world_rank=worker.world_rank,
         state=worker.state,
         ray_node_id=worker.ray_node_id,
         hostname=worker.hostname,
         granted=worker.requested if worker.HasField("requested") else None,
-        gpu_ids=worker.gpu_ids,
+        gpu_ids=worker.gpu_ids[:],
         gpu_uuids=seen.gpu_uuids,
-        now=None if worker.HasField("exit") else _use(now.workers.get(worker.world_rank)),
-        peak=_use(seen.peak),
+        now=None if worker.HasField("exit") else now.workers.get(worker.world_rank) or None,
+        peak=seen.peak or None,
         steady_cpu_cores=seen.steady_cpu_cores,
     )
 

@@ -21,6 +21,9 @@ SIZES = {"large": 48, "medium": 300, "small": 1200, "dense": 5000}
 MOST_NAMED_NODES = 128
 # More rings than this would hide the grid, and single out nothing.
 MOST_RINGS = 64
+# Gathering progress takes a third of a large page's time, so there only these modes have it.
+MOST_WITH_PROGRESS = 1024
+PROGRESS_MODES = ("lag", "waiting")
 
 
 class Cell(NamedTuple):
@@ -48,7 +51,7 @@ class RankGrid:
         self.placement, self.ranks, self.mode = placement, ranks, mode
         self.tabs = [(MODES[key], link, key == mode) for key, link in links.items()]
         self.has_ended = has_ended(placement)
-        self.has_gpus = any(rank.worker.gpu_ids for rank in ranks)
+        self.has_gpus = any(place.gpu_ids for place in placement.workers)
         self.scale = scale = SCALES.get(mode)
         values = [getattr(rank, scale.figure) if scale else None for rank in ranks]
         known = [(v, rank) for v, rank in zip(values, ranks, strict=True) if v is not None]
@@ -84,7 +87,13 @@ async def rank_grid(request: web.Request, diagnosis: Diagnosis, attempt: int) ->
     calls, mode = calls_of(request), parameters.choice(request.query, "colour", MODES, "state")
     wanted = GetPlacementRequest(run_id=diagnosis.run.id, attempt=attempt)
     placement = await calls.ask_once(RunService.GetPlacement, wanted) if attempt else Placement()
-    ranks = await ask_ranks(calls, diagnosis, placement, ListWorkersRequest())
+    # A diagnosis has the failures of the latest attempts only, and earlier blame is on the workers.
+    is_brief = (
+        len(placement.workers) > MOST_WITH_PROGRESS
+        and attempt == diagnosis.run.attempt_count
+        and mode not in PROGRESS_MODES
+    )
+    ranks = await ask_ranks(calls, diagnosis, placement, None if is_brief else ListWorkersRequest())
     links = {key: str(request.rel_url.update_query(colour=key)) for key in MODES}
     return RankGrid(placement, ranks, mode, links)
 

@@ -93,18 +93,39 @@ def has_ended(placement: Placement) -> bool:
 
 
 async def ask_ranks(
-    calls: Calls, diagnosis: Diagnosis, placement: Placement, wanted: ListWorkersRequest
+    calls: Calls, diagnosis: Diagnosis, placement: Placement, wanted: ListWorkersRequest | None
 ) -> list[Rank]:
-    """Those workers of the placement's attempt that pass the request's filters."""
-    if not placement.attempt:
-        return []
-    wanted.run_id, wanted.attempt, wanted.without_usage = placement.run_id, placement.attempt, True
-    workers = await calls.ask_all(RunService.ListWorkers, wanted, lambda page: page.workers)
+    """Those workers of the placement's attempt that pass the request's filters.
+
+    With no request they come from the placement alone, which is quicker and has no progress.
+    """
+    if wanted is None or not placement.attempt:
+        workers = _outlines(placement)
+    else:
+        wanted.run_id, wanted.attempt = placement.run_id, placement.attempt
+        wanted.without_usage = True
+        workers = await calls.ask_all(RunService.ListWorkers, wanted, lambda page: page.workers)
     ended = has_ended(placement)
     silent = set() if ended else await _silent_nodes(calls)
     named = _named_ranks(diagnosis, placement.attempt)
     places = {place.world_rank: place for place in placement.workers}
     return [_join(worker, places, named, silent, ended=ended) for worker in workers]
+
+
+def _outlines(placement: Placement) -> list[Worker]:
+    run_id, attempt = placement.run_id, placement.attempt
+    node_ids = {node.ray_node_id: node.node_id for node in placement.nodes if node.ray_node_id}
+    return [
+        Worker(
+            run_id=run_id,
+            attempt=attempt,
+            world_rank=place.world_rank,
+            state=place.state,
+            node_id=node_ids.get(place.ray_node_id),
+            hostname=place.hostname,
+        )
+        for place in placement.workers
+    ]
 
 
 async def _silent_nodes(calls: Calls) -> set[str]:
