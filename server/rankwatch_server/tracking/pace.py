@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from rankwatch_protos.clock import now
+from rankwatch_protos.clock import LATEST_SECONDS, now
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.pace_pb2 import Goodput, Progress
 from rankwatch_protos.v1.records_pb2 import AttemptRecord, WorkerRecord
@@ -13,6 +13,7 @@ from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.pace.goodput import count_goodput, paused_seconds
 from rankwatch_server.placement.cluster import Cluster
+from rankwatch_server.store.rows import microseconds
 from rankwatch_server.tracking import run_state
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 from rankwatch_server.tracking.pace_attempt import AttemptPace, stalled_seconds
@@ -91,8 +92,8 @@ def goodput_so_far(tracked: TrackedRun, nodes: Mapping[str, Node]) -> Goodput:
 def _clock_of(node: Node | None) -> Timestamp:
     time = now()
     if node is not None and node.HasField("sample_time"):
-        ahead = node.sample_time.ToMicroseconds() - node.last_seen_time.ToMicroseconds()
-        time.FromMicroseconds(time.ToMicroseconds() + ahead)
+        ahead = microseconds(node.sample_time) - microseconds(node.last_seen_time)
+        time.FromMicroseconds(min(max(0, microseconds(time) + ahead), LATEST_SECONDS * 1_000_000))
     return time
 
 
