@@ -13,6 +13,8 @@ LOG_SCAN_BYTES = 4 << 20
 LOG_LINES = 500
 LOG_LINE_BYTES = 256 << 10
 LOG_SEARCH_CHARACTERS = 200
+# Such calls at once, for the whole server.
+LOG_LINE_CALLS = 256
 
 # For each stream.
 LOG_BYTES_PER_SECOND = 16 << 20

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 
 import grpc
 import psutil
@@ -25,7 +26,7 @@ MIB = 1 << 20
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    small = {"WATCH_STREAMS": 3, "ANONYMOUS_STREAMS": 2}
+    small = {"WATCH_STREAMS": 3, "ANONYMOUS_STREAMS": 2, "LOG_LINE_CALLS": 2}
     small |= {"LOG_BYTES_PER_SECOND": MIB, "EVENT_BYTES": MIB}
     with TunedServer(tmp_path_factory.mktemp("home"), **small) as running:
         yield running
@@ -104,6 +105,21 @@ def test_streams_that_take_no_token_are_counted_too(server):
     for call in calls:
         call.cancel()
     wait_for(reflects)
+
+
+def test_a_call_for_lines_past_the_limit_is_refused_until_one_ends(server):
+    api = server.api
+    with ThreadPoolExecutor() as pool, ScriptedAgent(server, "deaf") as agent:
+        rank = {"run_id": ScriptedRun([agent]).start().id, "rank": 0}
+        agent.ignores_commands = True
+        waiting = [pool.submit(api.GetLogLines, **rank) for _ in range(3)]
+        with refused("RESOURCE_EXHAUSTED", "lines of logs for 2 calls"):
+            next(as_completed(waiting)).result()
+        assert sum(call.done() for call in waiting) == 1
+        agent.ignores_commands = False
+        agent.connect()
+        wait(waiting)
+        assert api.GetLogLines(**rank).at_end
 
 
 def test_a_log_past_its_rate_is_slowed_and_whole(server):

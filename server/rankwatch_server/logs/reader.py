@@ -5,7 +5,7 @@ import contextlib
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 
-from rankwatch_protos.limits import LOG_BYTES_PER_SECOND, LOG_SEARCH_CHARACTERS
+from rankwatch_protos.limits import LOG_BYTES_PER_SECOND, LOG_LINE_CALLS, LOG_SEARCH_CHARACTERS
 from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1.records_pb2 import KeptFile
 from rankwatch_protos.v1.run_service_pb2 import (
@@ -14,7 +14,7 @@ from rankwatch_protos.v1.run_service_pb2 import (
     LogLines,
     StreamLogRequest,
 )
-from rankwatch_server.errors import FailedPrecondition, InvalidArgument
+from rankwatch_server.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
 from rankwatch_server.launch.ray_api import RayApi, RayUnavailable
 from rankwatch_server.links import Links
 from rankwatch_server.logs.files import LogFile
@@ -35,6 +35,7 @@ class LogReader:
         self._db = db
         self._links = links
         self._ray = ray
+        self._line_calls = asyncio.Semaphore(LOG_LINE_CALLS)
 
     async def stream(self, request: StreamLogRequest) -> AsyncGenerator[LogChunk, None]:
         throttle = Throttle(LOG_BYTES_PER_SECOND)
@@ -44,6 +45,16 @@ class LogReader:
                 await throttle.spend(chunk.ByteSize())
 
     async def lines(self, request: GetLogLinesRequest) -> LogLines:
+        """Each call holds memory and a place in an agent's outbox, which ends the link if full."""
+        if self._line_calls.locked():
+            raise ResourceExhausted(
+                f"the server is reading lines of logs for {LOG_LINE_CALLS} calls, which is its "
+                "limit. Try again soon."
+            )
+        async with self._line_calls:
+            return await self._lines(request)
+
+    async def _lines(self, request: GetLogLinesRequest) -> LogLines:
         source = await self._db.read(functools.partial(find_source, request=_process(request)))
         try:
             path = _known_paths(source)[-1 if request.errors else 0]
