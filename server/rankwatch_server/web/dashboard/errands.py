@@ -54,6 +54,7 @@ class Errands(Generic[Wanted, Result]):
         self._name = name
         self._held: dict[str, Errand[Wanted, Result]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
 
     async def start(
         self, wanted: Wanted, owner: str, take: Callable[[], Coroutine[Any, Any, Result]]
@@ -106,8 +107,9 @@ class Errands(Generic[Wanted, Result]):
             errand.problem = OUR_FAULT
         finally:
             del self._tasks[errand.key]
+            loop = asyncio.get_running_loop()
+            self._timers[errand.key] = loop.call_later(HELD_SECONDS, self._drop, errand.key)
             self._make_room(errand)
-            asyncio.get_running_loop().call_later(HELD_SECONDS, self._held.pop, errand.key, None)
 
     def _make_room(self, newest: Errand[Wanted, Result]) -> None:
         """Refusals go first, so that nobody can push out another's result by being refused."""
@@ -115,7 +117,11 @@ class Errands(Generic[Wanted, Result]):
         for errand in sorted(over, key=lambda e: not e.problem):
             size = sum(held.size_bytes for held in self._held.values())
             if len(self._held) > MOST_HELD or size > HELD_BYTES:
-                del self._held[errand.key]
+                self._drop(errand.key)
+
+    def _drop(self, key: str) -> None:
+        del self._held[key]
+        self._timers.pop(key).cancel()
 
 
 STACKS: web.AppKey[Errands[GetStacksRequest, Stacks]] = web.AppKey("stacks")
