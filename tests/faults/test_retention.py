@@ -118,6 +118,14 @@ def test_a_batch_is_small_and_what_was_begun_is_finished(path, prune):
     assert prune(path) == ["running", *["chain"] * 2, *["open-chain"] * 2]
 
 
+def test_a_nodes_samples_go_by_age(path, prune):
+    of_nodes = "SELECT 1 FROM samples WHERE node_id != ''"
+    prune(path, days_later=89)
+    assert rows(path, of_nodes)
+    prune(path, days_later=91)
+    assert not rows(path, of_nodes)
+
+
 def test_of_a_nodes_old_events_only_the_last_stays(tmp_path, prune):
     Database(path := tmp_path / "rankwatch.db").close()
     with contextlib.closing(sqlite3.connect(path)) as db, db:

@@ -116,8 +116,9 @@ def test_a_page_costs_the_same_after_a_long_history():
                 cost(db, states=["RUN_STATE_FAILED"], since_time={"seconds": count - 9}),
             ]
 
-    for (_, few), (queries, many) in zip(costs(300), costs(3000), strict=True):
-        assert queries == 4
+    long = costs(3000)
+    assert [queries for queries, _ in long] == [4, 4, 4, 4, 2, 2, 4]  # Two pages are empty.
+    for (_, few), (_, many) in zip(costs(300), long, strict=True):
         assert many <= few + 2
 
 
