@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 GENERATOR := .tools/generator
 BASELINE := protos/baseline.binpb
 
-.PHONY: help demo test test-cluster test-compat chaos bench-faults bench-plan bench-dashboard lint format generate api-baseline install clean
+.PHONY: help demo test test-cluster test-compat chaos bench-faults bench-plan bench-timelines bench-dashboard lint format generate api-baseline install clean
 
 help:
 	@echo "make demo      set up, then train a model, kill a rank and show the verdict"
@@ -14,6 +14,7 @@ help:
 	@echo "make chaos     kill the server and agents 100 times under load, and check that nothing is lost"
 	@echo "make bench-faults  as root, inject real faults and score the verdicts beside stock Ray"
 	@echo "make bench-plan    time plans on a simulated cluster of 2,048 nodes"
+	@echo "make bench-timelines  measure what the history behind the charts costs"
 	@echo "make bench-dashboard  time the Run page of 4,096 simulated ranks in Chromium"
 	@echo "make lint      ruff, mypy, import-linter, buf, and whether generated code is current"
 	@echo "make format    let ruff format and fix the code"
@@ -41,6 +42,9 @@ bench-faults: install
 
 bench-plan: install
 	$(BIN)/python -m benchmarks.plan
+
+bench-timelines: install
+	$(BIN)/python -m benchmarks.timelines
 
 bench-dashboard: install
 	$(BIN)/python -m benchmarks.dashboard $(ARGS)

@@ -217,10 +217,13 @@ class AsyncClient:
         call = calls.unary("GetPlacement", models.Placement, run_id=run_id, attempt=attempt)
         return await self._transport.unary(call)
 
-    async def get_report_timelines(self, run_id: str, *metric_names: str) -> models.Timelines:
+    async def get_report_timelines(
+        self, run_id: str, *, metric_names: Iterable[str] = ()
+    ) -> models.Timelines:
         """Reported metrics over time, thinned for drawing; by default six, losses first."""
+        names = [metric_names] if isinstance(metric_names, str) else list(metric_names)
         call = calls.unary(
-            "GetReportTimelines", models.Timelines, run_id=run_id, metric_names=metric_names
+            "GetReportTimelines", models.Timelines, run_id=run_id, metric_names=names
         )
         return await self._transport.unary(call)
 

@@ -215,10 +215,13 @@ class Client:
         call = calls.unary("GetPlacement", models.Placement, run_id=run_id, attempt=attempt)
         return self._transport.unary(call)
 
-    def get_report_timelines(self, run_id: str, *metric_names: str) -> models.Timelines:
+    def get_report_timelines(
+        self, run_id: str, *, metric_names: Iterable[str] = ()
+    ) -> models.Timelines:
         """Reported metrics over time, thinned for drawing; by default six, losses first."""
+        names = [metric_names] if isinstance(metric_names, str) else list(metric_names)
         call = calls.unary(
-            "GetReportTimelines", models.Timelines, run_id=run_id, metric_names=metric_names
+            "GetReportTimelines", models.Timelines, run_id=run_id, metric_names=names
         )
         return self._transport.unary(call)
 

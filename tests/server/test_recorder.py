@@ -73,7 +73,7 @@ def test_very_many_nodes_and_workers_take_turns_and_get_no_gaps(db, monkeypatch)
     for second in range(1, 23):
         rig.hear(second)
         rig.recorder.take_workers(attempts)
-    assert rig.stretches("1") == [[1, 2, 9, 16]]
+    assert rig.stretches("1") == [[2, 9, 16]]
     workers = [Subject("a", 1, 0), Subject("b", 1, 0), *(Subject("c", 1, n) for n in range(4))]
     times = [list(rig.recorder.unstored(worker)[0].times) for worker in workers]
     assert times == [list(range(1000 * first, 23_000, 3000)) for first in (1, 2, 3) * 2]

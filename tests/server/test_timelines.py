@@ -31,7 +31,8 @@ def test_reports_have_a_stretch_for_each_attempt_and_the_loss_comes_first(server
     assert [line.name for line in reply.timelines] == reply.metric_names[:6]
     assert [s.values for s in reply.timelines[0].stretches] == [[3, math.inf], [2]]
     with rankwatch.Client(server.address, token=server.token) as client:
-        (line,) = client.get_report_timelines(run.id, "f", "never reported", "f").timelines
+        (line,) = client.get_report_timelines(run.id, metric_names=["f", "none", "f"]).timelines
+        assert len(client.get_report_timelines(run.id, metric_names="loss").timelines) == 1
     assert (line.name, line.measure, line.limit) == ("f", rankwatch.Measure.REPORTED, None)
 
 

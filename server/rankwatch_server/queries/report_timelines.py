@@ -2,6 +2,7 @@
 
 import sqlite3
 from array import array
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from operator import itemgetter
@@ -21,7 +22,7 @@ DEFAULT_METRICS = 6
 NAMES_KEPT = 500
 RUNS_KEPT = 16
 # What one call reads, counted in values. A report costs as much again as this many.
-READ_VALUES = 100_000
+READ_VALUES = 40_000
 REPORT_VALUES = 8
 SAMPLED_REPORTS = 200
 
@@ -41,7 +42,7 @@ class ReportTimelines:
             raise InvalidArgument(f"metric_names: give {TIMELINE_METRICS} at most, not {count}")
         if (run := resolve(db, request.run_id).run) is None:
             return Timelines()
-        digest = self._digests[run.id] = self._digests.pop(run.id, None) or Digest(run.id)
+        digest = self._digests[run.id] = self._digests.pop(run.id, Digest(run.id))
         if len(self._digests) > RUNS_KEPT:
             del self._digests[next(iter(self._digests))]
         digest.catch_up(db, run.latest_report.number)
@@ -59,15 +60,8 @@ class Digest:
 
     def catch_up(self, db: sqlite3.Connection, latest: int) -> None:
         self._latest = latest
-        fresh: Fresh = defaultdict(list)
-        for report in (*self._read_on(db), *self._sample(db)):
-            time = min(max(0, microseconds(report.report_time) / 1e6), LATEST_SECONDS)
-            attempt, metrics = report.attempt, report.metrics
-            for name in metrics:
-                fresh[name, attempt].append((time, metrics[name]))
-        for (name, attempt), points in fresh.items():
-            if name in self._lines or len(self._lines) < NAMES_KEPT:
-                _add(self._lines.setdefault(name, {}), attempt, points)
+        self._take(self._read_on(db))
+        self._take(self._sample(db))
 
     def answer(self, wanted: Iterable[str]) -> Timelines:
         names = losses_first(self._lines)
@@ -85,6 +79,18 @@ class Digest:
     @property
     def _unread(self) -> int:
         return max(0, self._latest - self._read_to)
+
+    def _take(self, reports: Iterable[Report]) -> None:
+        fresh: Fresh = defaultdict(list)
+        for report in reports:
+            time = min(max(0, microseconds(report.report_time) / 1e6), LATEST_SECONDS)
+            attempt, metrics = report.attempt, report.metrics
+            for name in metrics:
+                fresh[name, attempt].append((time, metrics[name]))
+        for (name, attempt), points in fresh.items():
+            if name in self._lines or len(self._lines) < NAMES_KEPT:
+                line = self._lines.setdefault(name, {})
+                line[attempt] = _merged(line.get(attempt), points)
 
     def _read_on(self, db: sqlite3.Connection) -> list[Report]:
         query = "SELECT body FROM reports WHERE run_id = ? AND number > ? ORDER BY number"
@@ -104,12 +110,15 @@ class Digest:
         return [report for n in numbers for report in load(db, Report, query, self._run_id, n)]
 
 
-def _add(line: dict[int, Points], attempt: int, fresh: list[tuple[float, float]]) -> None:
-    """A report that was sampled is read a second time, and then takes its own place."""
-    times = {time for time, _ in fresh}
-    known = [point for point in zip(*line.get(attempt, ()), strict=True) if point[0] not in times]
-    merged = sorted(known + fresh, key=itemgetter(0))
-    points = Points(*(array("d", column) for column in zip(*merged, strict=True)))
-    if len(merged) > 4 * STEP_COUNT:
-        points = thin(points, step_for(points.times[-1] - points.times[0]))
-    line[attempt] = points
+def _merged(known: Points | None, fresh: list[tuple[float, float]]) -> Points:
+    """Only the part that they fall in is touched. A sampled report, read again, replaces itself."""
+    times, values = (array("d", column) for column in known or ((), ()))
+    taken = {time for time, _ in fresh}
+    part = slice(bisect_left(times, min(taken)), bisect_right(times, max(taken)))
+    others = [
+        point for point in zip(times[part], values[part], strict=True) if point[0] not in taken
+    ]
+    columns = zip(*sorted(others + fresh, key=itemgetter(0)), strict=True)
+    times[part], values[part] = (array("d", column) for column in columns)
+    points = Points(times, values)
+    return thin(points, step_for(times[-1] - times[0])) if len(times) > 4 * STEP_COUNT else points

@@ -17,8 +17,8 @@ from rankwatch_server.tracking.samples.figures import Layout
 from rankwatch_server.tracking.samples.track import Track
 
 WATCH_SECONDS = 1.0
-NODES_PER_TURN = 512
-WORKERS_PER_TURN = 4096
+NODES_PER_TURN = 256
+WORKERS_PER_TURN = 2048
 # Times the number of turns. A longer wait between two points is a gap, whatever its cause.
 GAP_SECONDS = 5.0
 
@@ -54,7 +54,8 @@ class Recorder:
         return [track.block() for track in tracks]
 
     def take_nodes(self) -> None:
-        turns = math.ceil(len(self._of_nodes) / NODES_PER_TURN) or 1
+        count = sum(node.state != NODE_STATE_LOST for node in self._nodes.values())
+        turns = math.ceil(count / NODES_PER_TURN) or 1
         turn, longest = next(self._node_rounds) % turns, turns * GAP_SECONDS * 1000
         for node_id, node in itertools.islice(self._nodes.items(), turn, None, turns):
             track = self._of_nodes.get(node_id)
