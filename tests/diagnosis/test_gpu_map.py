@@ -6,10 +6,18 @@ from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.gpu_pb2 import GPU_STATE_LOST
 from rankwatch_protos.v1.records_pb2 import AttemptRecord, RunRecord, WorkerRecord
 from rankwatch_server.diagnosis.case import Case
-from rankwatch_server.diagnosis.gpu_map import granted_gpus, held_memory
+from rankwatch_server.diagnosis.gpu_map import granted_gpus
 from rankwatch_server.diagnosis.verdicts import judge_attempt
 from tests.diagnosis.replays import said
-from tests.support.gpus import CONTEXT, GIB, gpu_node, gpu_worker, hold, make_unreadable
+from tests.support.gpus import (
+    CONTEXT,
+    GIB,
+    gpu_node,
+    gpu_worker,
+    held_memory,
+    hold,
+    make_unreadable,
+)
 
 OOM = {"type": "torch.OutOfMemoryError", "message": "CUDA out of memory. Tried to allocate 2 GiB"}
 CUDA = {"type": "RuntimeError", "message": "CUDA error: unspecified launch failure"}

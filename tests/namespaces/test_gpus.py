@@ -1,9 +1,8 @@
 """NVML gives the host's pids, by which ranks with one pid in two containers are told apart."""
 
 from rankwatch_protos.v1.failure_pb2 import FINDING_KIND_GPU_FOREIGN_PROCESS
-from rankwatch_server.diagnosis.gpu_map import held_memory
 from tests.server.gpu_rig import Rig
-from tests.support.gpus import GIB, gpu_worker, hold
+from tests.support.gpus import GIB, gpu_worker, held_memory, hold
 
 
 def test_a_stranger_with_the_ranks_own_pid_is_a_stranger():

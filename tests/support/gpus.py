@@ -5,6 +5,7 @@ from rankwatch_protos.v1.gpu_pb2 import Gpu
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_WORKER
 from rankwatch_protos.v1.run_pb2 import Worker
+from rankwatch_server.diagnosis.gpu_map import GpuMap
 
 GIB = 1 << 30
 CONTEXT = 500 << 20
@@ -67,3 +68,8 @@ def make_unreadable(gpu, state):
     gpu.CopyFrom(
         Gpu(index=gpu.index, uuid=gpu.uuid, model=gpu.model, pci_bus_id=gpu.pci_bus_id, state=state)
     )
+
+
+def held_memory(worker, node):
+    """By UUID, each GPU on which it or a child is seen to compute, with the bytes held."""
+    return {gpu.uuid: size for gpu, size in GpuMap(node).held_by_gpu(worker)}

@@ -152,11 +152,6 @@ def granted_gpus(worker: Worker, node: Node) -> list[Gpu]:
     return list({id(device.gpu): device.gpu for device in GpuMap(node).granted(worker)}.values())
 
 
-def held_memory(worker: Worker, node: Node) -> dict[str, int | None]:
-    """By UUID, each GPU on which it or a child is seen to compute, with the bytes held."""
-    return {gpu.uuid: size for gpu, size in GpuMap(node).held_by_gpu(worker)}
-
-
 def share_of(worker: Worker) -> float:
     """How much of a GPU it takes itself to have. Only a fraction asks to share one."""
     return worker.requested.gpus if 0 < worker.requested.gpus < 1 else 1.0

@@ -58,12 +58,6 @@ class ClusterLook:
         return overview
 
 
-def cluster_overview(
-    situation: Situation, request: GetClusterOverviewRequest
-) -> pb.ClusterOverview:
-    return ClusterLook(situation).overview(request)
-
-
 def _entries(situation: Situation) -> Iterator[Entry]:
     for node in situation.nodes.values():
         found = concerns.concerns_of(node, situation)

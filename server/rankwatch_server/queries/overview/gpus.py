@@ -23,7 +23,7 @@ class GpuTally:
     def add(self, node: Node, faults: Sequence[GpuFault]) -> "GpuTally":
         is_heard = node.state == NODE_STATE_ONLINE
         for gpu in node.gpus:
-            health = _health(gpu, faults and _faults_of(gpu, faults), is_heard=is_heard)
+            health = _health(node, gpu, faults and _faults_of(gpu, faults))
             self.healthy += health == pb.GPU_HEALTH_HEALTHY
             self.unhealthy += health == pb.GPU_HEALTH_UNHEALTHY
             self.unknown += health == pb.GPU_HEALTH_UNSPECIFIED
@@ -48,17 +48,20 @@ def gpu_statuses(
     for gpu in node.gpus:
         own = _faults_of(gpu, faults)
         yield pb.GpuStatus(
-            health=_health(gpu, own, is_heard=is_heard),
+            health=_health(node, gpu, own),
             notes=[*map(_label, own), *(_notes(gpu, has_faults=bool(own)) if is_heard else ())],
             users=_users(gpu, gpus, of_runs),
         )
 
 
-def _health(gpu: Gpu, faults: Sequence[GpuFault], *, is_heard: bool) -> pb.GpuHealth.ValueType:
+def is_read(node: Node, gpu: Gpu) -> bool:
+    return node.state == NODE_STATE_ONLINE and gpu.state == GPU_STATE_ANSWERING
+
+
+def _health(node: Node, gpu: Gpu, faults: Sequence[GpuFault]) -> pb.GpuHealth.ValueType:
     if faults:
         return pb.GPU_HEALTH_UNHEALTHY
-    is_read = is_heard and gpu.state == GPU_STATE_ANSWERING
-    return pb.GPU_HEALTH_HEALTHY if is_read else pb.GPU_HEALTH_UNSPECIFIED
+    return pb.GPU_HEALTH_HEALTHY if is_read(node, gpu) else pb.GPU_HEALTH_UNSPECIFIED
 
 
 def _faults_of(gpu: Gpu, faults: Sequence[GpuFault]) -> list[GpuFault]:

@@ -10,7 +10,7 @@ from rankwatch_protos.limits import PAGE_SIZE
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE
 from rankwatch_protos.v1.node_service_pb2 import GetClusterOverviewRequest, GetTopRequest
 from rankwatch_protos.v1.top_pb2 import Top
-from rankwatch_server.queries.overview.cluster import cluster_overview
+from rankwatch_server.queries.overview.cluster import ClusterLook
 from rankwatch_server.queries.overview.situation import Situation
 from rankwatch_server.queries.paging import DEFAULT_PAGE_SIZE
 from rankwatch_server.queries.top.failures import latest_failures
@@ -61,7 +61,7 @@ class Tops:
         tracker, nodes = self._tracker, list(situation.nodes.values())
         heard = {node.id for node in nodes if node.state == NODE_STATE_ONLINE}
         top.cluster.CopyFrom(
-            cluster_overview(situation, GetClusterOverviewRequest(node_limit=limit))
+            ClusterLook(situation).overview(GetClusterOverviewRequest(node_limit=limit))
         )
         yield from add_gpus(top, nodes, situation, limit)
         going = yield from under_way(tracker, heard)

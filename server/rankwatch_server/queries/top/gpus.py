@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from rankwatch_protos.v1 import overview_pb2 as pb
-from rankwatch_protos.v1.gpu_pb2 import GPU_STATE_ANSWERING, Gpu
+from rankwatch_protos.v1.gpu_pb2 import Gpu
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.top_pb2 import Top, TopGpu
-from rankwatch_server.queries.overview.gpus import gpu_statuses
+from rankwatch_server.queries.overview.gpus import gpu_statuses, is_read
 from rankwatch_server.queries.overview.situation import Situation
 
 FIGURES = (
@@ -26,7 +26,7 @@ def add_gpus(top: Top, nodes: Sequence[Node], situation: Situation, limit: int) 
     yield
     candidates = {
         pb.GPU_HEALTH_UNHEALTHY: filter(situation.faults, present),
-        pb.GPU_HEALTH_UNSPECIFIED: (n for n in present if not all(_is_read(n, g) for g in n.gpus)),
+        pb.GPU_HEALTH_UNSPECIFIED: (n for n in present if not all(is_read(n, g) for g in n.gpus)),
         pb.GPU_HEALTH_HEALTHY: iter(present),
     }
     rows = (
@@ -43,14 +43,10 @@ def add_gpus(top: Top, nodes: Sequence[Node], situation: Situation, limit: int) 
         yield
 
 
-def _is_read(node: Node, gpu: Gpu) -> bool:
-    return node.state == NODE_STATE_ONLINE and gpu.state == GPU_STATE_ANSWERING
-
-
 def _row(node: Node, gpu: Gpu, status: pb.GpuStatus) -> TopGpu:
     row = TopGpu(hostname=node.hostname, model=gpu.model, health=status.health, notes=status.notes)
     for field, value in gpu.ListFields():
-        if field.name == "index" or (field.name in FIGURES and _is_read(node, gpu)):
+        if field.name == "index" or (field.name in FIGURES and is_read(node, gpu)):
             setattr(row, field.name, value)
     if node.state != NODE_STATE_ONLINE:
         row.notes.append("its node is not heard")
