@@ -121,7 +121,7 @@ def _outlines(placement: Placement) -> list[Worker]:
             attempt=attempt,
             world_rank=place.world_rank,
             state=place.state,
-            node_id=node_ids.get(place.ray_node_id),
+            node_id=node_ids.get(place.ray_node_id, ""),
             hostname=place.hostname,
         )
         for place in placement.workers
