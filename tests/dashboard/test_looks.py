@@ -21,6 +21,8 @@ def test_a_few_ranks_stand_beside_their_chart_and_only_the_culprit_is_red(page, 
     page.goto(f"/runs/{run.fail(2).id}")
     ranks, charts = (page.locator(card).bounding_box() for card in ("#ranks", "#charts"))
     assert ranks["y"] == charts["y"]
+    assert len({tab.bounding_box()["y"] for tab in page.locator("#ranks .tabs a").all()}) == 1
+    assert not page.locator(".rank-legend .cell:visible").count()
 
     def redness(mark):
         colour = style(page.locator(f"#rank-grid .{mark}").first, "backgroundColor")
