@@ -29,7 +29,7 @@ FIXED_NAMES = {
 def read_log(sessions: Iterable[SessionFolder], request: ReadLog) -> LogData:
     """Raises OSError for a file that is missing or is not one of Ray's logs."""
     # The path is the writer's own, with links resolved, so only its end is sure to match ours.
-    error: OSError = PermissionError("it is not in the logs of a Ray session that this agent knows")
+    error: OSError = PermissionError("its Ray session has gone, or the agent does not see it")
     # Each container of a cluster has a folder of that name.
     for session in reversed(list(sessions)):
         _, found, name = request.path.partition(f"/{session.id}/logs/")

@@ -55,6 +55,11 @@ def test_the_writer_may_know_the_session_by_another_path(session, log):
     assert read(session, f"/other/mount/{session.id}/logs/train/a.log").data == b"ours"
 
 
+def test_a_log_of_an_earlier_ray_says_that_its_session_has_gone(session):
+    with pytest.raises(PermissionError, match="its Ray session has gone"):
+        read(session, "/tmp/ray/session_2020-01-01_00-00-00_000000_1/logs/worker.out")
+
+
 @pytest.mark.parametrize(
     "path",
     [
