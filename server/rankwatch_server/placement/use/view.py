@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rankwatch_protos.placements import LIVE_ATTEMPTS
+from rankwatch_protos.groups import LIVE_ATTEMPTS
 from rankwatch_protos.v1 import failure_pb2
 from rankwatch_protos.v1 import placement_pb2 as pb
 from rankwatch_protos.v1.job_pb2 import Resources

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from rankwatch_protos.groups import LIVE_ATTEMPTS
 from rankwatch_protos.v1 import failure_pb2, run_pb2
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, NODE_STATE_STALE
 from rankwatch_protos.v1.node_service_pb2 import ListNodesRequest
@@ -27,7 +28,6 @@ STATES = {
     if number
 }
 LIVE_STATES = ("starting", "running")
-LIVE_ATTEMPTS = (run_pb2.ATTEMPT_STATE_PENDING, run_pb2.ATTEMPT_STATE_RUNNING)
 
 
 @dataclass(slots=True)
