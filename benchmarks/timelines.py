@@ -14,11 +14,11 @@ from pathlib import Path
 
 import psutil
 
-from rankwatch_protos.units import GIB, MIB, format_bytes
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.records_pb2 import AttemptRecord, RunRecord
 from rankwatch_protos.v1.run_pb2 import Attempt, Report, Run
 from rankwatch_protos.v1.run_service_pb2 import GetReportTimelinesRequest
+from rankwatch_protos.wording.units import GIB, MIB, format_bytes
 from rankwatch_server.placement.use.gauge import Gauge
 from rankwatch_server.placement.use.readings import Figures
 from rankwatch_server.queries import use_timelines

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from benchmarks.fleet.shape import Shape
 from benchmarks.fleet.training import Training
 from rankwatch_protos.clock import now
-from rankwatch_protos.units import GIB, MIB
 from rankwatch_protos.v1 import gpu_pb2, node_pb2, process_pb2, pulse_pb2
 from rankwatch_protos.v1.agent_pb2 import LinkRequest
+from rankwatch_protos.wording.units import GIB, MIB
 
 SESSION_ID = "session_simulated"
 RAYLET_PID, FIRST_WORKER_PID = 900, 1000

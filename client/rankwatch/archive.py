@@ -9,7 +9,7 @@ from pathlib import Path
 from rankwatch.errors import InvalidInput, LimitExceeded
 from rankwatch.folder import list_files, unreadable
 from rankwatch_protos.limits import UNPACKED_BYTES, UPLOAD_BYTES
-from rankwatch_protos.units import format_bytes
+from rankwatch_protos.wording.units import format_bytes
 
 
 def pack(folder: Path, entry_path: str) -> bytes:

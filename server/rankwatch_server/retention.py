@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from rankwatch_protos.clock import now
 from rankwatch_protos.limits import KEEP_BYTES, KEEP_DAYS
-from rankwatch_protos.units import format_bytes
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.store import pruning
 from rankwatch_server.store.database import Database, used_bytes
 from rankwatch_server.store.rows import microseconds

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rankwatch_protos.units import GIB
 from rankwatch_protos.v1.timeline_pb2 import Timeline
+from rankwatch_protos.wording.units import GIB
 from rankwatch_server.web.dashboard.charts import scales
 from rankwatch_server.web.dashboard.charts.drawing import HEIGHT, WIDTH, Mark, draw, place
 from rankwatch_server.web.dashboard.charts.scales import time_scale, value_scale

@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-from rankwatch_protos import progress
 from rankwatch_protos.v1.process_pb2 import ExceptionInfo
 from rankwatch_protos.v1.pulse_pb2 import Frame
 from rankwatch_protos.v1.records_pb2 import AttemptRecord
 from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_protos.v1.run_service_pb2 import GetStacksRequest
 from rankwatch_protos.v1.stacks_pb2 import Stacks
+from rankwatch_protos.wording import progress
 from rankwatch_server.errors import FailedPrecondition
 from rankwatch_server.web.dashboard import errands, urls
 from rankwatch_server.web.dashboard.flames import flame_boxes

@@ -12,9 +12,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from rankwatch_protos import limits
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import run_pb2
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.quotas import KINDS, Throttle
 from tests.faults.rig import MANUAL, EagerAgent, reports, rows
 from tests.server.harness import METHODS, Api, TunedServer, refused

@@ -18,7 +18,7 @@ from google.protobuf.message import Message
 
 import rankwatch.cli
 from rankwatch_protos.v1.agent_pb2 import AgentEvent
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 from tests.client.world import call_cli
 from tests.guard.rig import launch
 from tests.support.scripted_agent import GROUP_FAILED, ScriptedAgent

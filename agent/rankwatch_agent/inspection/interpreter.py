@@ -17,8 +17,8 @@ from rankwatch_agent import host
 from rankwatch_agent.cgroups import Cgroups
 from rankwatch_agent.inspection.errands import Ended, Errands, Tasks, result_by
 from rankwatch_agent.inspection.target import Target, Unseen, printable, same_file
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1.inspection_pb2 import Interpreter
+from rankwatch_protos.wording.units import format_bytes
 
 PROGRAM = Path(__file__).with_name("ask_python.py")
 # A first import from a network disk can take this long. Its answer then serves the next check.

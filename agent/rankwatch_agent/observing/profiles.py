@@ -14,8 +14,8 @@ from rankwatch_agent.observing.hooks import Errand
 from rankwatch_agent.observing.spy import Spy, SpyError
 from rankwatch_agent.observing.targets import ENDED, Target
 from rankwatch_protos.profiles import LARGEST_BYTES, WRITING_SECONDS, check_seconds
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import stacks_pb2 as pb
+from rankwatch_protos.wording.units import format_bytes
 
 MOST_AT_ONCE = 8
 PART_BYTES = 1 << 20

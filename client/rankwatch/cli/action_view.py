@@ -6,10 +6,10 @@ from rankwatch import models
 from rankwatch.cli.text import Cell, clock, table
 from rankwatch.convert import to_proto
 from rankwatch.models import ActionKind
-from rankwatch_protos.actions import describe_action
-from rankwatch_protos.nodes import quarantined_by
 from rankwatch_protos.v1.recovery_pb2 import Action
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.actions import describe_action
+from rankwatch_protos.wording.nodes import quarantined_by
+from rankwatch_protos.wording.text import clean
 
 SHOWN_IN_A_VERDICT = 5
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rankwatch import models
 from rankwatch.cli.text import UNKNOWN, Cell, table
-from rankwatch_protos.nodes import amount_of, is_amount
+from rankwatch_protos.wording.nodes import amount_of, is_amount
 
 HEADINGS = ["RAY NODE", "RESOURCE", "TOTAL", "RESERVED", "USED", "HELD BY"]
 MEASURED = ("CPU", "GPU", "memory")

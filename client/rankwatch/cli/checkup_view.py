@@ -6,9 +6,9 @@ import click
 
 from rankwatch import models
 from rankwatch.convert import to_proto
-from rankwatch_protos.nodes import CHECK_WORDS, checkup_scope, checkup_total
 from rankwatch_protos.v1.checkup_pb2 import Checkup
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.nodes import CHECK_WORDS, checkup_scope, checkup_total
+from rankwatch_protos.wording.text import clean
 
 LABEL_WIDTH = 10
 COLOURS = {"ok": "green", "unknown": "yellow", "warning": "yellow", "problem": "red"}

@@ -11,7 +11,7 @@ from rankwatch.client import Client
 from rankwatch.convert import to_proto
 from rankwatch.errors import RankwatchError
 from rankwatch_protos.v1 import dashboard_pb2
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 
 @click.command()

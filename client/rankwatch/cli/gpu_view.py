@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from rankwatch import models
 from rankwatch.cli.text import UNKNOWN, Cell, clock, span, table
-from rankwatch_protos.nodes import fault_label, is_fault_of, reading_notes
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.units import format_bytes
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.nodes import fault_label, is_fault_of, reading_notes
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.text import clean
+from rankwatch_protos.wording.units import format_bytes
 
 HEALTH = [
     "NODE",

@@ -18,7 +18,7 @@ from rankwatch.client import Client
 from rankwatch.convert import to_proto
 from rankwatch.errors import DeadlineExceeded
 from rankwatch_protos.v1 import job_pb2, run_pb2
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 timeout_option = click.option(
     "--timeout",

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from rankwatch import models
-from rankwatch_protos.words import RAY_MARKER, clean
+from rankwatch_protos.wording.text import RAY_MARKER, clean
 
 LINES_REMEMBERED = 500_000
 

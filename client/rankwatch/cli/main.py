@@ -27,7 +27,7 @@ from rankwatch.cli import (
 from rankwatch.cli.common import Exit, connection_options
 from rankwatch.cli.completion.command import completion
 from rankwatch.cli.top.command import top
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 EXITS: dict[type[errors.RankwatchError], Exit] = {
     errors.InvalidInput: Exit.BAD_INPUT,

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from rankwatch import models
 from rankwatch.cli.tables import role
 from rankwatch.cli.text import UNKNOWN, Cell, span, table
-from rankwatch_protos.nodes import culprits_note, growth_note, pressure_note
-from rankwatch_protos.units import format_bytes
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.nodes import culprits_note, growth_note, pressure_note
+from rankwatch_protos.wording.text import clean
+from rankwatch_protos.wording.units import format_bytes
 
 
 def nodes_view(nodes: Sequence[models.Node], *, processes: bool = False) -> str:

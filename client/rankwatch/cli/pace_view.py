@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from rankwatch import models
 from rankwatch.cli.text import UNKNOWN, Cell, table
-from rankwatch_protos.goodput import goodput_parts
-from rankwatch_protos.progress import DOING, rate_of
-from rankwatch_protos.words import duration, plural
+from rankwatch_protos.wording.goodput import goodput_parts
+from rankwatch_protos.wording.progress import DOING, rate_of
+from rankwatch_protos.wording.text import duration, plural
 
 HEADINGS = ["RANK", "COLLECTIVES", "REPORTS", "LAG", "WAIT", "LOAD", "REPORT", "SAVE", "NOW"]
 

@@ -10,9 +10,9 @@ import click
 from rankwatch import models
 from rankwatch.cli.text import UNKNOWN, Cell, table
 from rankwatch_protos.groups import LIVE_ATTEMPTS
-from rankwatch_protos.placements import RANGE_NOTE, memory_range, pair, telling
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.units import GIB, format_bytes
+from rankwatch_protos.wording.placements import RANGE_NOTE, memory_range, pair, telling
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.units import GIB, format_bytes
 
 Row = TypeVar("Row", models.WorkerPlacement, models.NodePlacement)
 Form = Callable[[models.ResourceUse], str]

@@ -11,9 +11,9 @@ from rankwatch.cli.placement_tables import placement_tables
 from rankwatch.cli.tables import SHORT_ID
 from rankwatch.cli.text import coloured
 from rankwatch.convert import to_proto
-from rankwatch_protos.placements import overview
 from rankwatch_protos.v1.placement_pb2 import Placement
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.placements import overview
+from rankwatch_protos.wording.text import clean
 
 LABEL_WIDTH = 11
 WIDEST = 100

@@ -12,9 +12,9 @@ from rankwatch.cli.worker_options import with_worker_pairs, worker_options
 from rankwatch.convert import to_proto
 from rankwatch.errors import InvalidInput
 from rankwatch.options import WORKER_KEYS
-from rankwatch_protos.placements import amounts_line
 from rankwatch_protos.v1 import plan_pb2
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.placements import amounts_line
+from rankwatch_protos.wording.text import clean
 
 HEADLINES = {
     models.Fit.NOW: ("FITS", "green"),

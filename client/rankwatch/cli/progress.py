@@ -8,7 +8,7 @@ from collections import deque
 import click
 
 from rankwatch import models
-from rankwatch_protos.words import clean, duration, metrics_line, plural
+from rankwatch_protos.wording.text import clean, duration, metrics_line, plural
 
 REDRAW_SECONDS = 0.5
 HEARTBEAT_SECONDS = 10.0

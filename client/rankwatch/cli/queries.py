@@ -23,7 +23,7 @@ from rankwatch.convert import to_message, to_proto
 from rankwatch.errors import FailedPrecondition, InvalidInput, NotFound
 from rankwatch_protos.v1 import job_pb2, node_service_pb2
 from rankwatch_protos.v1 import run_service_pb2 as run_pb
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 T = TypeVar("T")
 

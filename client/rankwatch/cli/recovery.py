@@ -13,7 +13,7 @@ from rankwatch.errors import InvalidInput
 from rankwatch_protos.v1.node_service_pb2 import ListQuarantinesResponse
 from rankwatch_protos.v1.recovery_pb2 import LiftedQuarantines, Quarantine
 from rankwatch_protos.v1.run_service_pb2 import ListActionsResponse
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 
 @click.group(invoke_without_command=True)

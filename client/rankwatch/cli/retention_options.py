@@ -9,7 +9,7 @@ import click
 from rankwatch import quantities
 from rankwatch.errors import InvalidInput
 from rankwatch_protos.limits import KEEP_BYTES, KEEP_DAYS
-from rankwatch_protos.units import MIB, format_bytes
+from rankwatch_protos.wording.units import MIB, format_bytes
 
 F = TypeVar("F", bound=Callable[..., Any])
 

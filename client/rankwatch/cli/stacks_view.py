@@ -8,8 +8,10 @@ from rankwatch import models
 from rankwatch.cli.tables import SHORT_ID
 from rankwatch.cli.text import clock
 from rankwatch.convert import to_proto
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.stacks import (
+from rankwatch_protos.v1 import stacks_pb2 as pb
+from rankwatch_protos.v1.pulse_pb2 import Frame
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.stacks import (
     headline,
     key_frames,
     loader_line,
@@ -18,8 +20,6 @@ from rankwatch_protos.stacks import (
     summary,
     who,
 )
-from rankwatch_protos.v1 import stacks_pb2 as pb
-from rankwatch_protos.v1.pulse_pb2 import Frame
 
 
 def stacks_view(answer: models.Stacks, *, full: bool = False) -> str:

@@ -15,8 +15,8 @@ from rankwatch.cli.worker_options import with_worker_pairs, worker_options
 from rankwatch.convert import to_proto
 from rankwatch.errors import InvalidInput
 from rankwatch_protos.limits import UPLOAD_BYTES
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import job_pb2
+from rankwatch_protos.wording.units import format_bytes
 
 AFTER_DASHES = (
     "The script's own arguments go after --, as in: rankwatch submit train.py -- --epochs 3"

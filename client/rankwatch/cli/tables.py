@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from rankwatch import models
 from rankwatch.cli.pace_view import goodput_share
 from rankwatch.cli.text import UNKNOWN, Cell, clock, coloured, span, table
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.units import format_bytes
-from rankwatch_protos.words import clean, metrics_line, number, plural
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.text import clean, metrics_line, number, plural
+from rankwatch_protos.wording.units import format_bytes
 
 SHORT_ID = 8
 OUTSIDE = "(outside)"

@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 
 import click
 
-from rankwatch_protos.words import clean, duration
+from rankwatch_protos.wording.text import clean, duration
 
 UNKNOWN = "?"
 NONE = "-"

@@ -10,7 +10,7 @@ from rankwatch.convert import to_message, to_proto
 from rankwatch.errors import FailedPrecondition
 from rankwatch.settings import stored_token
 from rankwatch_protos.v1 import token_pb2
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 ROLES = [role.name.lower() for role in models.Role if role.value]
 

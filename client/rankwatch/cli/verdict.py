@@ -11,11 +11,11 @@ from rankwatch.cli.pace_view import goodput_line
 from rankwatch.cli.tables import outside_note, role
 from rankwatch.cli.text import clock, coloured, span
 from rankwatch.convert import from_proto, to_proto
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.tracebacks import last_lines
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_protos.wording.standing import add_standing
-from rankwatch_protos.words import clean, metrics_line
+from rankwatch_protos.wording.text import clean, metrics_line
+from rankwatch_protos.wording.tracebacks import last_lines
 
 LABEL_WIDTH = 10
 

@@ -5,7 +5,7 @@ from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.job_pb2 import JOB_STATE_SUCCEEDED, Job, JobState
 from rankwatch_protos.v1.run_pb2 import RUN_STATE_RESTARTING, Run, RunState
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
-from rankwatch_protos.words import duration, plural
+from rankwatch_protos.wording.text import duration, plural
 
 HANG_PREFIXES = {"RUNNING": "hung: ", "STOPPED": "after a hang: "}
 

@@ -3,11 +3,11 @@
 import copy
 from collections.abc import Callable, Sequence
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_WORKER, ExceptionInfo, ProcessExit
 from rankwatch_protos.v1.records_pb2 import WorkerRecord
 from rankwatch_protos.v1.scene_pb2 import Scene
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.deaths import End, explains_an_end, judge_death
 from rankwatch_server.diagnosis.exceptions import judge_exception, one_line, own_code

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE
 from rankwatch_protos.v1.run_pb2 import (
@@ -12,6 +11,7 @@ from rankwatch_protos.v1.run_pb2 import (
     NonFiniteMetric,
     Worker,
 )
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_server.diagnosis.absences import explain_silence
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.stalls import find_stall

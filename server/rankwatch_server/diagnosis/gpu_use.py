@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rankwatch_protos.pids import node_pid
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.gpu_pb2 import GpuProcess
 from rankwatch_protos.v1.run_pb2 import Worker
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.figures.curves import format_seconds
 from rankwatch_server.diagnosis.gpu_devices import Device, is_housekeeper, name_process

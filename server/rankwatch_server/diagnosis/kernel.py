@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from rankwatch_protos.pids import describe_pid
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1.scene_pb2 import Scene
+from rankwatch_protos.wording.units import format_bytes
 
 KILL = re.compile(r"^(.*)Killed process (\d+) \((.*?)\)(?:.*?anon-rss:(\d+)kB)?", re.MULTILINE)
 

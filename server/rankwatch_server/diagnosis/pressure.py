@@ -1,10 +1,10 @@
 """Memory that is running out under a job, before anything is killed for it."""
 
 from rankwatch_protos.pids import node_pid
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import MemoryTrend, Node
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_GCS
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.figures.curves import format_seconds
 from rankwatch_server.diagnosis.figures.memory import (

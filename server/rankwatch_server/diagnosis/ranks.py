@@ -8,10 +8,10 @@ import functools
 import re
 from collections.abc import Iterable
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_RAYLET
 from rankwatch_protos.v1.records_pb2 import Death, WorkerRecord
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_server.diagnosis.blame import (
     blame,
     has_died,

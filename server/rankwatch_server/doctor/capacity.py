@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from rankwatch_protos.units import GIB, MIB, format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import Filesystem
+from rankwatch_protos.wording.units import GIB, MIB, format_bytes
 from rankwatch_server.diagnosis.figures.memory import more_for_the_head
 from rankwatch_server.doctor.survey import Figures, Notes, Place, Problem, Survey, Unknown, spread
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from rankwatch_protos.units import GIB, MIB, format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.inspection_pb2 import ShmFiles
 from rankwatch_protos.v1.node_pb2 import Filesystem
+from rankwatch_protos.wording.units import GIB, MIB, format_bytes
 from rankwatch_server.doctor.survey import Figures, Notes, Place, Problem, Skipped, Survey, spread
 
 HOPELESS_BYTES = 128 * MIB

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.inspection_pb2 import Folder
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.doctor.survey import Figures, Notes, Place, Problem, Skipped, Survey, Unknown
 
 LOW_BYTES, EXHAUSTED_BYTES = 1 << 30, 16 << 20

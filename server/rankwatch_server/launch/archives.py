@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path, PureWindowsPath
 
 from rankwatch_protos.limits import UNPACKED_BYTES
-from rankwatch_protos.units import format_bytes
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.errors import InvalidArgument, ResourceExhausted
 
 MOST_MEMBERS = 200_000

@@ -13,8 +13,8 @@ from collections.abc import AsyncIterator, Collection
 from pathlib import Path, PurePosixPath
 
 from rankwatch_protos.limits import UPLOAD_BYTES
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1.job_pb2 import UploadWorkingDirResponse
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.errors import InvalidArgument, ResourceExhausted
 from rankwatch_server.launch.archives import check_archive
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from rankwatch_protos.v1.records_pb2 import KeptFile
 from rankwatch_protos.v1.run_service_pb2 import LogLine
-from rankwatch_protos.words import RAY_MARKER, clean
+from rankwatch_protos.wording.text import RAY_MARKER, clean
 from rankwatch_server.logs.secrets import masked
 
 # A long line is cut at the file's multiples of this, into pieces of at most twice as much.

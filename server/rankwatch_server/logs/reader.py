@@ -6,7 +6,6 @@ import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 
 from rankwatch_protos.limits import LOG_BYTES_PER_SECOND, LOG_LINE_CALLS, LOG_SEARCH_CHARACTERS
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1.records_pb2 import KeptFile
 from rankwatch_protos.v1.run_service_pb2 import (
     GetLogLinesRequest,
@@ -14,6 +13,7 @@ from rankwatch_protos.v1.run_service_pb2 import (
     LogLines,
     StreamLogRequest,
 )
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
 from rankwatch_server.launch.ray_api import RayApi, RayUnavailable
 from rankwatch_server.links import Links

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from rankwatch_protos.units import format_bytes
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.placement.request import ACCELERATOR, UNIT
 
 LISTED = 3

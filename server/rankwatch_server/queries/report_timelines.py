@@ -12,7 +12,7 @@ from rankwatch_protos.limits import TIMELINE_METRICS
 from rankwatch_protos.v1.run_pb2 import Report
 from rankwatch_protos.v1.run_service_pb2 import GetReportTimelinesRequest
 from rankwatch_protos.v1.timeline_pb2 import MEASURE_REPORTED, Timelines
-from rankwatch_protos.words import losses_first
+from rankwatch_protos.wording.text import losses_first
 from rankwatch_server.errors import InvalidArgument
 from rankwatch_server.queries.references import resolve
 from rankwatch_server.queries.thinning import STEP_COUNT, Points, step_for, thin, thinned

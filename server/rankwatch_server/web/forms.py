@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
-from rankwatch_protos.units import format_bytes
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.errors import InvalidArgument, PermissionDenied
 from rankwatch_server.web.dashboard.render import error_page
 

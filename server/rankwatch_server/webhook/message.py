@@ -8,9 +8,9 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from rankwatch_protos.pages import run_path
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1.failure_pb2 import Cause, Confidence, Failure
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_server.page_paths import run_path
 from rankwatch_server.scrubbing.fingerprints import find_values
 from rankwatch_server.scrubbing.scrubber import Scrubber
 from rankwatch_server.webhook.news import News

@@ -14,7 +14,7 @@ from rankwatch.cli.tables import SHORT_ID
 from rankwatch.client import Client
 from rankwatch.errors import RankwatchError
 from rankwatch_protos.limits import PAGE_SIZE
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 DEADLINE_SECONDS = 1.5
 NEWEST = 100

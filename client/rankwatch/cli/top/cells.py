@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 CUT = "..."
 # Joiners, variation selectors and skin tones: terminals disagree on the width of what they make.

@@ -9,7 +9,7 @@ from rankwatch.cli.top import cells
 from rankwatch.cli.top.sections import sections, share
 from rankwatch.cli.top.style import Line, Look
 from rankwatch.cli.top.table import Table
-from rankwatch_protos.words import plural
+from rankwatch_protos.wording.text import plural
 
 
 def still(top: models.Top, address: str, columns: int, height: int | None) -> list[str]:

@@ -10,9 +10,9 @@ from rankwatch.cli.tables import LIVE, SHORT_ID
 from rankwatch.cli.text import UNKNOWN, span
 from rankwatch.cli.top.style import Look
 from rankwatch.cli.top.table import Column, Row, Section
-from rankwatch_protos.progress import DOING
-from rankwatch_protos.units import format_bytes
-from rankwatch_protos.words import plural
+from rankwatch_protos.wording.progress import DOING
+from rankwatch_protos.wording.text import plural
+from rankwatch_protos.wording.units import format_bytes
 
 TITLES = ("runs", "findings", "failures", "nodes", "GPUs", "ranks")
 

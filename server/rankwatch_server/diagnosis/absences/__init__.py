@@ -4,7 +4,6 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.process_pb2 import ExceptionInfo
 from rankwatch_protos.v1.records_pb2 import (
@@ -12,6 +11,7 @@ from rankwatch_protos.v1.records_pb2 import (
     FATE_KIND_DRAINING,
     FATE_KIND_UNANSWERING,
 )
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_server.diagnosis import ranks
 from rankwatch_server.diagnosis.absences import words
 from rankwatch_server.diagnosis.absences.proof import (

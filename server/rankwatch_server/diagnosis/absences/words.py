@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from rankwatch_protos.pids import node_pid
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1 import records_pb2 as records
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.diagnosis.absences.proof import (
     HEALTH_CHECK_SECONDS,
     Suspect,

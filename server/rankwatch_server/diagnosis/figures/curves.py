@@ -2,9 +2,9 @@
 
 from itertools import pairwise
 
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import Series
+from rankwatch_protos.wording.units import format_bytes
 
 BARS = "▁▂▃▄▅▆▇█"
 SMALLEST_RISE_SHARE = 0.05

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 
 from rankwatch_protos.pids import node_pid
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.gpu_pb2 import GpuProcess
 from rankwatch_protos.v1.records_pb2 import WorkerRecord
 from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_protos.v1.scene_pb2 import Scene
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.gpu_devices import Device, name_process
 from rankwatch_server.diagnosis.gpu_map import (

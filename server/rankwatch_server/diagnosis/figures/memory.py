@@ -2,7 +2,6 @@
 
 import math
 
-from rankwatch_protos.units import GIB, format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import MEMORY_SOURCE_HOST, MemoryConsumer, MemoryTrend
 from rankwatch_protos.v1.process_pb2 import (
@@ -12,6 +11,7 @@ from rankwatch_protos.v1.process_pb2 import (
     ProcessExit,
 )
 from rankwatch_protos.v1.scene_pb2 import Scene
+from rankwatch_protos.wording.units import GIB, format_bytes
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.figures.curves import curve, is_steady
 from rankwatch_server.diagnosis.kernel import OomKill

@@ -2,9 +2,9 @@
 
 import math
 
-from rankwatch_protos.units import GIB, format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.scene_pb2 import FilesystemTrend, Scene
+from rankwatch_protos.wording.units import GIB, format_bytes
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.figures.curves import curve, has_risen
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.run_pb2 import Worker
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.gpu_devices import name_gpu
 from rankwatch_server.diagnosis.gpu_map import GpuMap

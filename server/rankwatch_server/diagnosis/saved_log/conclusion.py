@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_CHILD
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_server.diagnosis.exceptions import is_surely_users, judge_exception
 from rankwatch_server.diagnosis.saved_log.children import child_summary, dead_children
 from rankwatch_server.diagnosis.saved_log.lines import Process

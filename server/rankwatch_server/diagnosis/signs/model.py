@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
+from rankwatch_protos.wording.units import format_bytes
 
 FIELD = re.compile(r"\{(\w+)\}")
 OPTIONAL = re.compile(r"<([^<>]*\{\w+\}[^<>]*)>")

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from rankwatch_protos.groups import HANG_CAUSES
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.journal_pb2 import OUTCOME_SUCCEEDED
 from rankwatch_protos.v1.records_pb2 import AttemptRecord, WorkerRecord
 from rankwatch_protos.v1.stall_pb2 import STALL_KIND_AWAITED, STALL_KIND_RETURNED
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_server.diagnosis.blame import locate
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.figures.curves import format_seconds

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import stall_pb2 as pb
 from rankwatch_protos.v1.pulse_pb2 import ACTIVITY_LOADING
 from rankwatch_protos.v1.records_pb2 import AttemptRecord
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_server.diagnosis.signs.distributed import CHECK_NETWORK, SAME_CALLS
 from rankwatch_server.diagnosis.stalls.effort import STUCK
 from rankwatch_server.diagnosis.stalls.places import place_of

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import pulse_pb2
 from rankwatch_protos.v1 import stall_pb2 as pb
 from rankwatch_protos.v1.failure_pb2 import EVIDENCE_SOURCE_NODE, Evidence
 from rankwatch_protos.v1.records_pb2 import AttemptRecord
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.diagnosis.figures.curves import format_seconds
 from rankwatch_server.diagnosis.stalls.effort import STUCK
 from rankwatch_server.diagnosis.stalls.places import loaders_of, place_of

@@ -6,13 +6,13 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable
 
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1.job_pb2 import (
     PLACEMENT_STRATEGY_PACK,
     PlacementStrategy,
     Resources,
     Scaling,
 )
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.placement.cluster import Amounts
 from rankwatch_server.placement.request import ACCELERATOR
 

@@ -4,13 +4,13 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 
 from rankwatch_protos.pids import node_pid
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.job_pb2 import Resources
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_ACTOR, PROCESS_ROLE_WORKER
 from rankwatch_protos.v1.run_pb2 import Worker
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.placement.use import amounts
 from rankwatch_server.placement.use.episodes import Sign
 from rankwatch_server.placement.use.gauge import Gauge

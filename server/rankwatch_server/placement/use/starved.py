@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import Node, RayNode
 from rankwatch_protos.v1.run_pb2 import Worker
+from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_server.placement.cluster import Demand
 from rankwatch_server.placement.use.amounts import TOLERANCE, covers, say_cpus
 from rankwatch_server.placement.use.episodes import Sign

@@ -5,12 +5,12 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import placement_pb2 as pb
 from rankwatch_protos.v1.failure_pb2 import FINDING_KIND_CPU_STARVED
 from rankwatch_protos.v1.job_pb2 import Resources
 from rankwatch_protos.v1.records_pb2 import WorkerUse
 from rankwatch_protos.v1.run_pb2 import ATTEMPT_STATE_SUCCEEDED
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.figures.curves import format_seconds
 from rankwatch_server.placement.use import amounts, gauge

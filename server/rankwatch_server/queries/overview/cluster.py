@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rankwatch_protos.limits import PAGE_SIZE
-from rankwatch_protos.nodes import is_amount
 from rankwatch_protos.v1 import overview_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.node_service_pb2 import GetClusterOverviewRequest
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_WORKER
+from rankwatch_protos.wording.nodes import is_amount
 from rankwatch_server.doctor.survey import unwatched_hosts
 from rankwatch_server.placement.allocations import HOLDERS_SHOWN, resource_names
 from rankwatch_server.placement.cluster import Host

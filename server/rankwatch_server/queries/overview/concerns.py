@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from rankwatch_protos.nodes import culprits_note, growth_note
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import overview_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.overview_pb2 import Concern
-from rankwatch_protos.words import duration
+from rankwatch_protos.wording.nodes import culprits_note, growth_note
+from rankwatch_protos.wording.text import duration
+from rankwatch_protos.wording.units import format_bytes
 from rankwatch_server.diagnosis.gpu_health import unhealthy
 from rankwatch_server.diagnosis.pressure import is_pressed
 from rankwatch_server.doctor import capacity, shm

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from rankwatch_protos.nodes import fault_label, is_fault_of, reading_notes
 from rankwatch_protos.v1 import overview_pb2 as pb
 from rankwatch_protos.v1.gpu_fault_pb2 import GpuFault, GpuFaultKind
 from rankwatch_protos.v1.gpu_pb2 import GPU_STATE_ANSWERING, Gpu, GpuState, ThrottleReason
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
+from rankwatch_protos.wording.nodes import fault_label, is_fault_of, reading_notes
 from rankwatch_server.diagnosis.gpu_devices import devices_of, is_housekeeper
 from rankwatch_server.diagnosis.gpu_map import GpuMap
 

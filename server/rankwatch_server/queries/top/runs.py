@@ -3,13 +3,13 @@
 from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import run_pb2 as pb
 from rankwatch_protos.v1.failure_pb2 import Finding
 from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
 from rankwatch_protos.v1.top_pb2 import Top, TopRun
-from rankwatch_protos.words import metrics_line
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.text import metrics_line
 from rankwatch_server.diagnosis.dossier import assemble
 from rankwatch_server.tracking import job_state, run_state
 from rankwatch_server.tracking.family import Family, TrackedRun

@@ -8,9 +8,9 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 from markupsafe import Markup
 
-from rankwatch_protos.ranks import name_ranks
-from rankwatch_protos.units import format_bytes
-from rankwatch_protos.words import clean, duration, metrics_line, number, plural
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.text import clean, duration, metrics_line, number, plural
+from rankwatch_protos.wording.units import format_bytes
 
 UNKNOWN = Markup('<span class="unknown">unknown</span>')
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rankwatch_protos.units import format_bytes
+from rankwatch_protos.wording.units import format_bytes
 
 SHADES = 10
 

@@ -10,7 +10,7 @@ from grpc import StatusCode
 from markupsafe import Markup
 
 from rankwatch_protos.clock import now
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 from rankwatch_server.errors import ApiError
 from rankwatch_server.web.calls import calls_of, is_signed
 from rankwatch_server.web.dashboard import urls

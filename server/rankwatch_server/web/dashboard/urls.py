@@ -2,7 +2,7 @@
 
 from urllib.parse import quote, urlencode
 
-from rankwatch_protos.pages import run_path
+from rankwatch_server.page_paths import run_path
 
 SIGN_IN = "/sign-in"
 SIGN_OUT = "/sign-out"

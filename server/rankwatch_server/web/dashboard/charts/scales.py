@@ -8,8 +8,8 @@ from datetime import datetime, timezone
 from decimal import Decimal
 
 from rankwatch_protos.clock import LATEST_SECONDS
-from rankwatch_protos.units import UNITS, format_bytes
-from rankwatch_protos.words import number
+from rankwatch_protos.wording.text import number
+from rankwatch_protos.wording.units import UNITS, format_bytes
 
 VALUE_STEPS = 4
 TIME_STEPS = 5

@@ -4,9 +4,9 @@ import math
 
 from aiohttp import web
 
-from rankwatch_protos import nodes as words
 from rankwatch_protos.v1 import node_service_pb2 as pb
 from rankwatch_protos.v1.overview_pb2 import ConcernKind
+from rankwatch_protos.wording import nodes as words
 from rankwatch_server.api.nodes import NodeService
 from rankwatch_server.web.calls import calls_of
 from rankwatch_server.web.dashboard import parameters, urls

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from rankwatch_protos import nodes as words
 from rankwatch_protos.v1 import node_service_pb2 as pb
 from rankwatch_protos.v1 import process_pb2
 from rankwatch_protos.v1.allocation_pb2 import Allocation, ResourceShare
 from rankwatch_protos.v1.overview_pb2 import NodeOverview, RunProcess
 from rankwatch_protos.v1.process_pb2 import Process
 from rankwatch_protos.v1.run_service_pb2 import ListFailuresRequest
+from rankwatch_protos.wording import nodes as words
 from rankwatch_server.api.nodes import NodeService
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.web.calls import calls_of

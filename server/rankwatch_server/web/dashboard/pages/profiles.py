@@ -6,11 +6,11 @@ import time
 from aiohttp import web
 
 from rankwatch_protos.profiles import check_seconds
-from rankwatch_protos.stacks import profile_line
 from rankwatch_protos.v1.run_pb2 import Run
 from rankwatch_protos.v1.run_service_pb2 import TakeProfileRequest
 from rankwatch_protos.v1.stacks_pb2 import PROFILE_FORMAT_TORCH_TRACE, Profile
 from rankwatch_protos.v1.token_pb2 import ROLE_ADMIN
+from rankwatch_protos.wording.stacks import profile_line
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.errors import InvalidArgument, NotFound, PermissionDenied
 from rankwatch_server.web.calls import calls_of

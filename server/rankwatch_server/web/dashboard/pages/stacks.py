@@ -4,9 +4,9 @@ import contextlib
 
 from aiohttp import web
 
-from rankwatch_protos import stacks as words
 from rankwatch_protos.v1.run_pb2 import Run
 from rankwatch_protos.v1.run_service_pb2 import GetRunRequest, GetStacksRequest
+from rankwatch_protos.wording import stacks as words
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.errors import NotFound
 from rankwatch_server.web.calls import calls_of

@@ -2,14 +2,14 @@
 
 from aiohttp import web
 
-from rankwatch_protos import progress
-from rankwatch_protos.placements import amounts_of
 from rankwatch_protos.profiles import LONGEST_SECONDS
 from rankwatch_protos.v1 import run_service_pb2 as pb
 from rankwatch_protos.v1.failure_pb2 import Finding
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.node_service_pb2 import GetNodeRequest
 from rankwatch_protos.v1.run_pb2 import Attempt, Run, Worker
+from rankwatch_protos.wording import progress
+from rankwatch_protos.wording.placements import amounts_of
 from rankwatch_server.api.nodes import NodeService
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.errors import NotFound, PermissionDenied

@@ -2,9 +2,9 @@
 
 import shlex
 
-from rankwatch_protos.actions import describe_action
-from rankwatch_protos.placements import RANGE_NOTE, amounts_line, memory_range
-from rankwatch_protos.tracebacks import last_lines
+from rankwatch_protos.wording.actions import describe_action
+from rankwatch_protos.wording.placements import RANGE_NOTE, amounts_line, memory_range
+from rankwatch_protos.wording.tracebacks import last_lines
 from rankwatch_server.web.dashboard.render import templates
 from rankwatch_server.web.dashboard.run import figures
 

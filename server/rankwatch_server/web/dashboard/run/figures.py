@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from rankwatch_protos.goodput import goodput_parts
 from rankwatch_protos.v1.node_pb2 import Series
 from rankwatch_protos.v1.pace_pb2 import Goodput
+from rankwatch_protos.wording.goodput import goodput_parts
 from rankwatch_server.diagnosis.figures.curves import BARS
 
 SIDE = 100

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rankwatch_protos.groups import LIVE_ATTEMPTS
-from rankwatch_protos.placements import overview, telling
 from rankwatch_protos.v1.placement_pb2 import NodePlacement, Placement, WorkerPlacement
 from rankwatch_protos.v1.run_service_pb2 import GetPlacementRequest
+from rankwatch_protos.wording.placements import overview, telling
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.web.calls import Calls
 from rankwatch_server.web.dashboard.filters import given

@@ -1,7 +1,7 @@
 """How the server's actions are written, in the terminal and on pages alike."""
 
 from rankwatch_protos.v1 import recovery_pb2 as pb
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 # What is under way or was to be done, and what was done.
 WORDS = {

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from rankwatch_protos.ranks import name_ranks
 from rankwatch_protos.v1 import stacks_pb2 as pb
-from rankwatch_protos.words import clean, plural
+from rankwatch_protos.wording.ranks import name_ranks
+from rankwatch_protos.wording.text import clean, plural
 
 HEADLINE_GROUPS = 4
 NAMED_NODES = 3

@@ -2,7 +2,7 @@
 
 import re
 
-from rankwatch_protos.words import clean
+from rankwatch_protos.wording.text import clean
 
 TRACEBACK_LINES = 14
 # Where Ray unpacks a working folder or a package: long, and no help to the reader.

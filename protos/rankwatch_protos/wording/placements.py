@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from rankwatch_protos.groups import LIVE_ATTEMPTS, LIVE_JOBS, LIVE_RUNS
-from rankwatch_protos.nodes import amount_of
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1 import job_pb2
 from rankwatch_protos.v1.placement_pb2 import Placement, ResourceUse
-from rankwatch_protos.words import plural
+from rankwatch_protos.wording.nodes import amount_of
+from rankwatch_protos.wording.text import plural
+from rankwatch_protos.wording.units import format_bytes
 
 Row = TypeVar("Row")
 

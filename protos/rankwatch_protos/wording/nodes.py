@@ -6,9 +6,9 @@ The protocols let each function take a message of the API or the SDK's dataclass
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from rankwatch_protos.units import format_bytes
 from rankwatch_protos.v1.checkup_pb2 import Checkup
-from rankwatch_protos.words import clean, duration, number, plural
+from rankwatch_protos.wording.text import clean, duration, number, plural
+from rankwatch_protos.wording.units import format_bytes
 
 PRESSURE_PERCENT = 1.0
 # One failure is no pattern.
