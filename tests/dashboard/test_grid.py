@@ -14,8 +14,8 @@ from rankwatch_protos.v1.placement_pb2 import Placement, ResourceUse
 from rankwatch_protos.v1.process_pb2 import ExceptionInfo
 from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_server.web.dashboard.grid import MODES, RankGrid
-from rankwatch_server.web.dashboard.grid_ranks import Rank
-from rankwatch_server.web.dashboard.grid_scales import SCALES
+from rankwatch_server.web.dashboard.grid.ranks import Rank
+from rankwatch_server.web.dashboard.grid.scales import SCALES
 from rankwatch_server.web.dashboard.render import templates
 from tests.dashboard.browsing import HTML, read
 from tests.server.harness import TunedServer

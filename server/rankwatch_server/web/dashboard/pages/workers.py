@@ -14,7 +14,7 @@ from rankwatch_server.api.runs import RunService
 from rankwatch_server.errors import InvalidArgument
 from rankwatch_server.web.calls import calls_of
 from rankwatch_server.web.dashboard import parameters, urls
-from rankwatch_server.web.dashboard.grid_ranks import MARKS, STATES, Rank, ask_ranks, has_ended
+from rankwatch_server.web.dashboard.grid.ranks import MARKS, STATES, Rank, ask_ranks, has_ended
 from rankwatch_server.web.dashboard.render import render
 
 routes = web.RouteTableDef()

@@ -12,8 +12,8 @@ from rankwatch_protos.v1.run_service_pb2 import Diagnosis, GetPlacementRequest, 
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.web.calls import calls_of
 from rankwatch_server.web.dashboard import parameters
-from rankwatch_server.web.dashboard.grid_ranks import MARKS, Rank, ask_ranks, has_ended
-from rankwatch_server.web.dashboard.grid_scales import SCALES, SHADES, Scale
+from rankwatch_server.web.dashboard.grid.ranks import MARKS, Rank, ask_ranks, has_ended
+from rankwatch_server.web.dashboard.grid.scales import SCALES, SHADES, Scale
 
 MODES = {"state": "State", **{key: scale.name for key, scale in SCALES.items()}}
 # For each size of cell, the most cells and nodes that fit about one screen.
