@@ -1,5 +1,11 @@
 """What only shows when pages are set side by side, or looked at."""
 
+from rankwatch_protos.v1.failure_pb2 import Finding
+from rankwatch_protos.v1.run_pb2 import Run
+from rankwatch_protos.v1.run_service_pb2 import Diagnosis
+from rankwatch_server.web.dashboard.render import templates
+from rankwatch_server.web.dashboard.run import figures
+from rankwatch_server.web.dashboard.run.verdict import present_verdict
 from tests.dashboard.browsing import read
 from tests.support.scripted_agent import ScriptedRun
 
@@ -30,3 +36,31 @@ def test_a_few_ranks_stand_beside_their_chart_and_only_the_culprit_is_red(page, 
         return red - green
 
     assert redness("victim") <= 0 < redness("culprit")
+
+
+def drawn(name, **values):
+    parts = templates.get_template("parts.html").module
+    return templates.get_template(f"run/{name}.html").render(values, parts=parts, figures=figures)
+
+
+def test_a_stalled_run_does_not_lead_with_all_is_well():
+    diagnosis = Diagnosis(state="RUNNING", headline="no failure so far")
+    diagnosis.well_since_time.seconds = 1
+    diagnosis.findings.append(Finding(kind="FINDING_KIND_DISK_LOW", summary="little disk"))
+
+    def verdict():
+        run, view = Run(state="RUN_STATE_RUNNING"), present_verdict(diagnosis)
+        return drawn("verdict", diagnosis=diagnosis, run=run, job=None, verdict=view)
+
+    assert ("verdict busy" in verdict(), ", but" in verdict()) == (True, False)
+    diagnosis.findings.add(kind="FINDING_KIND_STALLED", summary="rank 1 is stuck", ranks=[1])
+    assert "verdict warn" in verdict()
+    assert "no failure so far, but rank 1 is stuck" in verdict()
+    diagnosis.ClearField("well_since_time")
+    assert ", but" not in verdict()
+
+
+def test_training_that_was_lost_is_explained():
+    text = drawn("goodput", run=Run(goodput={"share": 0, "total_seconds": 9, "redone_seconds": 9}))
+    assert "<strong>0%</strong> of the 9s went into training that is kept" in text
+    assert "lost, since no checkpoint followed it" in text

@@ -99,7 +99,7 @@ def test_memory_is_set_against_its_limit(server, agent):
         sample.memory.source = node_pb2.MEMORY_SOURCE_CGROUP_V2
         sample.memory.pressure.some_percent = 12
         sample.host_memory.total_bytes = 512 * GIB
-        sample.ray_nodes[0].disks.add(path="/tmp/ray", total_bytes=99 * GIB, free_bytes=99 * GIB)
+        sample.ray_nodes[0].disks.add(path="/tmp/ray", total_bytes=200 * GIB, free_bytes=99 * GIB)
         sample.blind_spots.append("the kernel's log")
     assert words(part(server, agent, "machine")).endswith(
         "Memory 2 GiB of 16 GiB a cgroup's limit waiting for memory 12% of the time "

@@ -198,6 +198,7 @@ def test_a_flame_graph_is_awaited_and_drawn_without_its_script(page, agent, run,
     assert saved.body() == hostile
     assert saved.headers["content-type"] == "application/octet-stream"
     assert saved.headers["content-disposition"].endswith('-rank1.svg"')
+    expect(page.locator("#profile")).to_contain_text("Only time on a CPU is counted")
     page.locator(".flames a", has_text=HTML).click()
     expect(page.locator(".flames a")).to_have_count(3)
 

@@ -18,11 +18,20 @@ class Verdict:
     failure: Failure | None
     earlier: Attempt | None = None
     """Set if it is about an attempt that is not the latest."""
+    concern: str = ""
+    """What is wrong with some ranks of a run that has not failed."""
 
 
 def present_verdict(diagnosis: Diagnosis) -> Verdict:
     failure = diagnosis.failures[0] if diagnosis.current_failure_id else None
-    return Verdict(diagnosis.state, diagnosis.headline, failure)
+    return Verdict(diagnosis.state, diagnosis.headline, failure, concern=_concern(diagnosis))
+
+
+def _concern(diagnosis: Diagnosis) -> str:
+    if not diagnosis.HasField("well_since_time"):
+        return ""
+    shown = (it for it in diagnosis.findings if it.kind not in diagnosis.superseded_kinds)
+    return next((it.summary for it in shown if it.ranks), "")
 
 
 async def earlier_verdict(calls: Calls, run_id: str, number: int) -> Verdict:
