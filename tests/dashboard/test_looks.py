@@ -1,5 +1,7 @@
 """What only shows when pages are set side by side, or looked at."""
 
+from playwright.sync_api import expect
+
 from rankwatch_protos.v1.failure_pb2 import Finding
 from rankwatch_protos.v1.run_pb2 import Run
 from rankwatch_protos.v1.run_service_pb2 import Diagnosis
@@ -64,3 +66,32 @@ def test_training_that_was_lost_is_explained():
     text = drawn("goodput", run=Run(goodput={"share": 0, "total_seconds": 9, "redone_seconds": 9}))
     assert "<strong>0%</strong> of the 9s went into training that is kept" in text
     assert "lost, since no checkpoint followed it" in text
+
+
+def test_a_finding_has_no_curve_of_characters():
+    finding = Finding(evidence=[{"text": "use of the limit  ▁▂▇█  1 MiB → 9 MiB"}])
+    text = templates.get_template("parts.html").module.finding(finding)
+    assert "use of the limit: 1 MiB → 9 MiB" in text
+
+
+def test_a_refused_action_says_so_and_leads_back(page, agents):
+    page.goto("/cluster")
+    page.get_by_label("Node", exact=True).fill("nowhere")
+    page.get_by_label("Reason").fill("flaky NIC")
+    page.get_by_role("button", name="Quarantine", exact=True).click()
+    expect(page.locator("h1")).to_have_text("Nothing was done")
+    page.get_by_role("button", name="Go back").click()
+    expect(page.locator("h1")).to_have_text("Cluster")
+
+
+def test_a_log_takes_the_room_of_one_that_stayed_empty(page, agents):
+    run = ScriptedRun(agents).start()
+    files = run.agent_of(0).files
+    files[run.logs[0].stdout_path], files[run.logs[0].stderr_path] = b"", b"a line\n" * 200
+    page.goto(f"/runs/{run.id}/attempts/1/ranks/0")
+    errors = page.get_by_role("group", name="Errors")
+    expect(errors).to_contain_text("a line")
+    assert errors.bounding_box()["height"] < 400
+    run.fail(0)
+    expect(page.locator('[data-file="output"]')).to_contain_text("Nothing was written")
+    assert errors.bounding_box()["height"] > 600

@@ -1,5 +1,6 @@
 """What templates use to write values. Whatever is unset comes out as unknown, never as zero."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from markupsafe import Markup
 from rankwatch_protos.wording.ranks import name_ranks
 from rankwatch_protos.wording.text import clean, duration, metrics_line, number, plural
 from rankwatch_protos.wording.units import format_bytes
+from rankwatch_server.diagnosis.figures.curves import BARS
 
 UNKNOWN = Markup('<span class="unknown">unknown</span>')
 
@@ -55,6 +57,11 @@ def span(start: Timestamp, end: Timestamp | None = None) -> str:
     return duration((seconds_of(end) if end and end.seconds else time.time()) - seconds_of(start))
 
 
+def without_bars(text: str) -> str:
+    """Evidence draws its curve in characters too, for the terminal."""
+    return re.sub(f" +[{BARS}]+ +", ": ", text)
+
+
 def _or_unknown(write: Callable[[float], str]) -> Callable[[float | None], str]:
     return lambda value: UNKNOWN if value is None else write(float(value))
 
@@ -73,4 +80,5 @@ FILTERS: dict[str, Callable[..., object]] = {
     "plural": plural,
     "ranks": name_ranks,
     "span": span,
+    "without_bars": without_bars,
 }

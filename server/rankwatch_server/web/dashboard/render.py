@@ -76,4 +76,6 @@ async def error_pages(request: web.Request, handler: Handler) -> web.StreamRespo
 
 
 def error_page(request: web.Request, status: HTTPStatus, message: str) -> web.Response:
-    return render(request, "error.html", status, heading=status.phrase, message=message)
+    is_refused_action = request.method == "POST" and status < HTTPStatus.INTERNAL_SERVER_ERROR
+    heading = "Nothing was done" if is_refused_action else status.phrase
+    return render(request, "error.html", status, heading=heading, message=message)

@@ -1,12 +1,10 @@
 """The geometry of two small drawings, each in a box of 100 by 100."""
 
-import re
 from dataclasses import dataclass
 
 from rankwatch_protos.v1.node_pb2 import Series
 from rankwatch_protos.v1.pace_pb2 import Goodput
 from rankwatch_protos.wording.goodput import goodput_parts
-from rankwatch_server.diagnosis.figures.curves import BARS
 
 SIDE = 100
 
@@ -36,8 +34,3 @@ def curve_points(series: Series) -> str:
         f"{index * step:.1f},{SIDE - SIDE * value / top:.1f}"
         for index, value in enumerate(series.values)
     )
-
-
-def without_bars(text: str) -> str:
-    """Evidence draws its curve in characters too, for the terminal."""
-    return re.sub(f" +[{BARS}]+ +", ": ", text)

@@ -184,6 +184,9 @@ export class Pane {
   #describe() {
     const isAtEnd = this.rows.isAtEnd && this.parts.later.hidden;
     this.parts.end.hidden = isAtEnd || this.parts.text.hidden;
+    // Only a pane that stays empty gives up its room: one that shrank again would stop following.
+    const { file } = this.window;
+    this.parts.text.toggleAttribute("data-final", Boolean(file?.ended || file?.note));
     this.parts.state.title = this.window.file?.path ?? "";
     setText(this.parts.state, this.#state(isAtEnd));
   }
