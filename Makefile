@@ -4,11 +4,12 @@ BIN := $(VENV)/bin
 GENERATOR := .tools/generator
 BASELINE := protos/baseline.binpb
 
-.PHONY: help demo test test-cluster test-compat chaos bench-faults bench-plan bench-timelines bench-dashboard lint format generate api-baseline install clean
+.PHONY: help demo test test-browser test-cluster test-compat chaos bench-faults bench-plan bench-timelines bench-dashboard lint format generate api-baseline install clean
 
 help:
 	@echo "make demo      set up, then train a model, kill a rank and show the verdict"
 	@echo "make test      set up, then run the tests (ARGS='-m \"not ray\"' for the quick ones)"
+	@echo "make test-browser  the dashboard in headless Chromium"
 	@echo "make test-cluster  as root, real Ray on three hosts made of namespaces"
 	@echo "make test-compat   fresh installs, the oldest supported Ray and protobuf 4"
 	@echo "make chaos     kill the server and agents 100 times under load, and check that nothing is lost"
@@ -27,6 +28,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+test-browser: install
+	$(BIN)/pytest -m browser $(ARGS)
 
 test-cluster: install
 	$(BIN)/pytest -m cluster $(ARGS)

@@ -25,11 +25,14 @@ WITH_RAY_OR_AN_AGENT = (
     "server/test_gpu_agent.py",
     "stacks",
 )
-OWN_TARGETS = ("cluster", "compat")
+OWN_TARGETS = ("browser", "cluster", "compat")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
     unasked = [marker for marker in OWN_TARGETS if marker not in config.option.markexpr]
     left_out = [item for item in items if any(map(item.get_closest_marker, unasked))]
     config.hook.pytest_deselected(items=left_out)
