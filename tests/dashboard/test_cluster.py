@@ -248,6 +248,7 @@ def test_2048_nodes_come_in_pages_and_those_long_gone_come_last(tmp_path):
             db.execute(*rows.put_node(NodeRecord(node=node)))
     with serving(tmp_path) as server:
         first, last = read(server, "/cluster"), read(server, "/cluster?page=41")
+        assert "2047 nodes are silent" in words(read(server, "/"))
         server.api.AddQuarantine(node_id="gpu-0007", force=True)
         assert "gpu-0007" in section(read(server, "/cluster?show=quarantined"), "nodes")
     assert "0 of 2047 2047 silent 1 more left over a day ago" in words(first)

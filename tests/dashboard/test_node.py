@@ -19,7 +19,7 @@ from tests.dashboard.fleet import (
     words,
 )
 from tests.support.gpus import hold, make_unreadable
-from tests.support.scripted_agent import GIB, ScriptedAgent, ScriptedRun
+from tests.support.scripted_agent import GIB, ScriptedAgent, ScriptedDriver, ScriptedRun
 
 
 @pytest.fixture(scope="module")
@@ -189,3 +189,13 @@ def test_html_stays_text_and_long_names_fit_a_phone(server, page):
             expect(page.locator(f"#{card}")).to_contain_text(name)
         assert page.evaluate("document.documentElement.scrollWidth") == 420
         assert page.locator("main img, main script").count() == 0
+
+
+def test_a_launched_jobs_driver_belongs_to_its_run(own_server):
+    job = own_server.api.launch()
+    with ScriptedAgent(own_server) as agent:
+        ScriptedDriver(agent, job.id).start()
+        run = ScriptedRun([agent], job_id=job.id).start()
+        listed = own_server.api.GetNodeOverview(node_id=agent.name).run_processes
+        driver = own_server.api.GetJob(job_id=job.id).driver
+    assert [each.run_id for each in listed if each.pid == driver.pid] == [run.id]

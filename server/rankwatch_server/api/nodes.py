@@ -73,7 +73,7 @@ class NodeService(NodeServiceServicer):
         self, request: pb.GetNodeOverviewRequest, context: object
     ) -> NodeOverview:
         (node,) = await self._completed([resolve_node(self._nodes, request.node_id)])
-        overview = node_overview(node, await self._situation(), self._tracker.unsettled_runs())
+        overview = node_overview(node, await self._situation(), self._tracker.families())
         overview.reservations_error = self._cluster.absence()
         return overview
 

@@ -8,7 +8,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from rankwatch_protos.clock import now
 from rankwatch_protos.v1 import node_pb2, run_pb2
-from rankwatch_protos.v1.node_service_pb2 import ListNodesRequest, ListSessionsRequest
+from rankwatch_protos.v1.node_service_pb2 import GetClusterOverviewRequest, ListSessionsRequest
+from rankwatch_protos.v1.overview_pb2 import CONCERN_KIND_SILENT
 from rankwatch_protos.v1.run_service_pb2 import ListDiagnosesRequest, ListDiagnosesResponse
 from rankwatch_server.api.nodes import NodeService
 from rankwatch_server.api.runs import RunService
@@ -30,7 +31,6 @@ STATES = {
     "succeeded": [run_pb2.RUN_STATE_SUCCEEDED],
     "stopped": [run_pb2.RUN_STATE_STOPPED],
 }
-SILENT = [node_pb2.NODE_STATE_STALE, node_pb2.NODE_STATE_LOST]
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ async def runs_page(request: web.Request) -> web.Response:
         session_ids=filters.session_ids(live.sessions),
     )
     yesterday = Timestamp(seconds=now().seconds - DAY_SECONDS)
+    silent = GetClusterOverviewRequest(concerns=[CONCERN_KIND_SILENT], node_limit=1)
     return render(
         request,
         "runs.html",
@@ -82,7 +83,7 @@ async def runs_page(request: web.Request) -> web.Response:
         running=await _in_any_session(calls, "running"),
         waiting=await _in_any_session(calls, "waiting"),
         failed=await _in_any_session(calls, "failed", since=yesterday),
-        silent=await calls.ask(NodeService.ListNodes, ListNodesRequest(states=SILENT)),
+        silent=await calls.ask(NodeService.GetClusterOverview, silent),
     )
 
 
