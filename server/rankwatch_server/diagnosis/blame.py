@@ -35,8 +35,10 @@ RAYLETS_WORD = "Worker exit type: "
 
 
 def has_died(record: WorkerRecord) -> bool:
-    gone = record.worker.HasField("exit") or explains_an_end(record.traces.notice)
-    return gone and not record.released
+    if record.released:
+        return False
+    is_noticed = record.HasField("traces") and explains_an_end(record.traces.notice)
+    return is_noticed or record.worker.HasField("exit")
 
 
 def told_by_raylet(record: WorkerRecord) -> bool:

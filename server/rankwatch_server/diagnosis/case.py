@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1.failure_pb2 import Failure
@@ -24,6 +25,11 @@ class Case:
     nodes: Mapping[str, Node] = field(default_factory=dict)
     deaths: dict[int, Failure] = field(default_factory=dict, init=False, compare=False)
     """The verdicts on dead ranks so far. Several rules ask for them, and each reads a log."""
+
+    @cached_property
+    def troubled(self) -> list[WorkerRecord]:
+        """Those that have raised or ended, or that Ray has named."""
+        return [record for record in self.workers if _is_troubled(record)]
 
     @property
     def stopped(self) -> bool:
@@ -52,3 +58,9 @@ class Case:
             if (process.node_id, node_pid(process)) == (node_id, pid):
                 return name
         return DAEMON_NAMES.get(role, "") if role else ""
+
+
+def _is_troubled(record: WorkerRecord) -> bool:
+    worker = record.worker
+    is_named = record.HasField("ray_error") or record.HasField("traces")
+    return is_named or worker.HasField("exception") or worker.HasField("exit")

@@ -1,7 +1,6 @@
 """What an exception says. Its type and errno decide; wording counts only for the generic types
 that libraries raise, in their own spelling."""
 
-import hashlib
 import re
 
 from rankwatch_protos.v1 import failure_pb2 as pb
@@ -38,7 +37,7 @@ FROM_CHILD = re.compile(r"Caught \w+ in (DataLoader worker process|pin memory th
 UNPACKED_FOLDER = re.compile(r"^.*/working_dir_files/[^/]+/")
 REMEMBERED_ERRORS = 1 << 16
 
-_peer_signs: dict[bytes, Sign | None] = {}
+_peer_signs: dict[tuple[int, int], Sign | None] = {}
 
 
 def recognise(error: ExceptionInfo) -> Found | None:
@@ -124,7 +123,8 @@ def _peer_sign(error: ExceptionInfo) -> Sign | None:
     """Several rules ask this of every rank at each look, so a text is searched only once."""
     if not error.type:
         return None
-    key = hashlib.blake2b(error.SerializeToString(), digest_size=16).digest()
+    body = error.SerializeToString()
+    key = len(body), hash(body)
     try:
         return _peer_signs[key]
     except KeyError:

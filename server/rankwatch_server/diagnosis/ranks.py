@@ -74,15 +74,12 @@ def raylet_died(case: Case) -> pb.Failure | None:
 def ranks_died(case: Case) -> pb.Failure | None:
     """Those that Ray names, and those whose death no clean-up would explain."""
     failure = _blame_deaths(
-        case, (w for w in case.workers if has_died(w) or w.HasField("ray_error"))
+        case, (w for w in case.troubled if has_died(w) or w.HasField("ray_error"))
     )
     if failure is None:
         return None
-    if any(
-        w.HasField("ray_error")
-        for w in case.workers
-        if w.worker.world_rank in failure.culprit_ranks
-    ):
+    culprits = set(failure.culprit_ranks)
+    if any(w.HasField("ray_error") for w in case.troubled if w.worker.world_rank in culprits):
         return failure
     early = not case.attempt.HasField("ending")
     return failure if early and failure.confidence > pb.CONFIDENCE_LOW else None
@@ -90,7 +87,7 @@ def ranks_died(case: Case) -> pb.Failure | None:
 
 def ranks_raised(case: Case) -> pb.Failure | None:
     groups: dict[tuple[str, str], list[WorkerRecord]] = {}
-    for record in case.workers:
+    for record in case.troubled:
         error = record.worker.exception
         if error.type and not lost_a_peer(error) and not timed_out(error):
             groups.setdefault(signature(record), []).append(record)
@@ -124,7 +121,7 @@ def start_failed(case: Case) -> pb.Failure | None:
 
 def ranks_timed_out(case: Case) -> pb.Failure | None:
     """Those that time out are the victims, of whichever rank never arrived."""
-    waited = [(w, v) for w in case.workers if (v := _as_waiter(case, w)) is not None]
+    waited = [(w, v) for w in case.troubled if (v := _as_waiter(case, w)) is not None]
     if not waited:
         return None
     waiters = {record.worker.world_rank for record, _ in waited}
@@ -165,7 +162,7 @@ def ranks_timed_out(case: Case) -> pb.Failure | None:
 
 def ranks_died_unnoticed(case: Case) -> pb.Failure | None:
     """The controller saw only the victims, or the death came before training began."""
-    return _blame_deaths(case, (w for w in case.workers if has_died(w)))
+    return _blame_deaths(case, (w for w in case.troubled if has_died(w)))
 
 
 def _blame_deaths(case: Case, dead: Iterable[WorkerRecord]) -> pb.Failure | None:
@@ -180,12 +177,14 @@ def _blame_deaths(case: Case, dead: Iterable[WorkerRecord]) -> pb.Failure | None
 
 def _as_waiter(case: Case, record: WorkerRecord) -> pb.Failure | None:
     """The verdict on a rank that gave up waiting. NCCL's watchdog does so by aborting."""
+    has_waited = timed_out(record.worker.exception)
+    if not (has_waited or has_died(record)):
+        return None
     who = name_ranks([record.worker.world_rank])
-    if timed_out(record.worker.exception):
+    if has_waited:
         return judge_rank_raise(case, who, record)
-    if has_died(record) and (verdict := judge_rank_death(case, who, record)).cause == pb.CAUSE_HANG:
-        return verdict
-    return None
+    verdict = judge_rank_death(case, who, record)
+    return verdict if verdict.cause == pb.CAUSE_HANG else None
 
 
 def _went_with(case: Case, record: WorkerRecord, death: Death) -> bool:

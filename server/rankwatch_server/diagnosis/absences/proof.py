@@ -55,6 +55,8 @@ def is_dead(fate: pb.Fate) -> bool:
 
 
 def misses_a_peer(record: pb.WorkerRecord) -> bool:
+    if not record.worker.HasField("exception"):
+        return False
     error = record.worker.exception
     return bool(error.type) and (lost_a_peer(error) or timed_out(error))
 
@@ -76,7 +78,7 @@ def suspects(case: Case) -> list[Suspect]:
 def confirmed(case: Case) -> list[Suspect]:
     """Those whose loss something else bears out, and on which nothing was seen to fail first."""
     found = [each for each in suspects(case) if each.absence.HasField("doubt_time")]
-    has_errors = bool(found) and any(map(misses_a_peer, case.workers))
+    has_errors = bool(found) and any(map(misses_a_peer, case.troubled))
     return [
         suspect
         for suspect in found

@@ -82,7 +82,7 @@ def weigh_hang(case: Case, failure: pb.Failure | None) -> pb.Failure | None:
 def ended_by_us(case: Case) -> pb.Failure | None:
     """The error that ends a hung attempt is no fault, and nor are the kills that follow it."""
     attempt, ending = case.attempt.attempt, case.attempt.ending.exception
-    errors = (e for w in case.workers for e in (w.ray_error, w.worker.exception))
+    errors = (e for w in case.troubled for e in (w.ray_error, w.worker.exception))
     ours = (e.message for e in (ending, *ending.causes, *errors) if ENDED_BY_US in e.message)
     message = next(ours, "")
     is_ordered = f"{attempt.run_id}/{attempt.number}" in case.job.recovery.ended_attempts
