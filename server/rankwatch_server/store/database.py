@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rankwatch_server.errors import StartupError
-from rankwatch_server.store.rows import Statement
+from rankwatch_server.store.rows import Statement, joined
 from rankwatch_server.store.schema import migrate
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ class Database:
         """Runs the statements as one transaction."""
 
         def execute(db: sqlite3.Connection) -> None:
-            for sql, values in statements:
+            for sql, values in joined(statements):
                 db.execute(sql, values)
 
         await self.change(execute)

@@ -1,6 +1,10 @@
 """The statement that stores each kind of message, and the way back."""
 
+import functools
+import itertools
+import re
 import sqlite3
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -24,11 +28,28 @@ M = TypeVar("M", bound=Message)
 Statement = tuple[str, tuple[object, ...]]
 
 LARGEST_INTEGER = (1 << 63) - 1
+# SQLite before 3.32 takes no more in one statement.
+MOST_VARIABLES = 999
+INSERT = re.compile(r"(INSERT [^?]* VALUES )(\([?, ]+\))([^?]*)")
 
 
 def load(db: sqlite3.Connection, kind: type[M], sql: str, *values: object) -> list[M]:
     """Parses the first column of each row."""
     return [kind.FromString(row[0]) for row in db.execute(sql, values)]
+
+
+def joined(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """Makes one of many like inserts in a row. After each statement the writing thread has to win
+    Python's lock back from a busy event loop, which takes far longer than the statement."""
+    for sql, group in itertools.groupby(statements, key=lambda statement: statement[0]):
+        rows = [values for _, values in group]
+        if len(rows) == 1 or not (parts := INSERT.fullmatch(sql)):
+            yield from ((sql, values) for values in rows)
+            continue
+        size = MOST_VARIABLES // len(rows[0])
+        for some in (rows[start : start + size] for start in range(0, len(rows), size)):
+            many = parts[1] + ", ".join([parts[2]] * len(some)) + parts[3]
+            yield many, tuple(itertools.chain.from_iterable(some))
 
 
 def microseconds(time: Timestamp) -> int:
@@ -153,10 +174,13 @@ def add_event(event: Event, job_id: str = "", run_id: str = "") -> Statement:
 
 def _upsert(table: str, body: Message, key: dict[str, object], **columns: object) -> Statement:
     columns["body"] = body.SerializeToString()
-    row = {**key, **columns}
-    updates = ", ".join(f"{name} = excluded.{name}" for name in columns)
-    sql = (
+    return _upsert_sql(table, tuple(key), tuple(columns)), (*key.values(), *columns.values())
+
+
+@functools.cache
+def _upsert_sql(table: str, key: tuple[str, ...], columns: tuple[str, ...]) -> str:
+    row, updates = key + columns, ", ".join(f"{name} = excluded.{name}" for name in columns)
+    return (
         f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
         f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}"
     )
-    return sql, tuple(row.values())
