@@ -56,6 +56,7 @@ class Fleet:
         for node_id in self.nodes:
             node = self.nodes[node_id] = Node.FromString(self._samples[self.second % VARIANTS])
             node.id, node.last_seen_time.seconds = node_id, self.second
+            self._reading.heard_at[node_id] = 1000 * self.second
         for rank in self.attempt.workers:
             self._reading.workers[rank] = self._figures[(self.second + rank) % VARIANTS]
 

@@ -5,7 +5,9 @@ import contextlib
 import gc
 import logging
 import os
+import resource
 import signal
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -113,10 +115,20 @@ def run(settings: Settings) -> None:
         with _writing_to(home):
             tokens = Tokens(home)
         with contextlib.closing(Database(home / "rankwatch.db")) as db:
+            _allow_all_files()
             # A full collection stalls every stream. It need not walk our modules, nor come often.
             gc.freeze()
             gc.set_threshold(20_000, 10, 100)
+            # The database's threads wait this long for a busy event loop, at each row.
+            sys.setswitchinterval(0.001)
             uvloop.run(_serve(settings, ip, tokens, db))
+
+
+def _allow_all_files() -> None:
+    """Each agent takes one, and the usual soft limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 @contextlib.contextmanager

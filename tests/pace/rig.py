@@ -5,6 +5,7 @@ import copy
 from rankwatch_protos.v1 import failure_pb2, journal_pb2, node_pb2, run_pb2
 from rankwatch_protos.v1.records_pb2 import RunRecord
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
+from rankwatch_server.tracking.looks import finish
 from rankwatch_server.tracking.pace import PaceWatch
 
 EPOCH = 1_700_000_000
@@ -56,7 +57,7 @@ class Rig:
     def watch(self):
         if not self.server_is_down:
             case = self.tracked.dossier(None, self.nodes).case()
-            self.saves += self.pace.watch(self.tracked, case, None, self.moment)
+            self.saves += finish(self.pace.watch(self.tracked, case, None, self.moment))
         if self.slow_ranks != (self.history[-1] if self.history else []):
             self.history.append(self.slow_ranks)
 

@@ -231,3 +231,12 @@ def test_a_hook_that_talks_nonsense_is_unknown_and_hides_nothing(figure):
     job.hooks[3].pulse = lambda _: pulse_pb2.Pulse(beat={"spent": {"computing_seconds": figure}})
     job.run(15)
     assert (job.history, job.progress(3)) == ([[1]], None)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_among_16384_ranks_it_takes_longer_and_no_time_is_lost(seed):
+    job = Job(seed=seed, step=0.5)
+    job.tracked.crowd = 16_384
+    job.run(400)
+    assert (job.history, job.attempt.record.pace.unheard_seconds) == ([], 0)
+    assert job.slow(1, by=0.25).run(120, until=lambda: job.slow_ranks == [1])

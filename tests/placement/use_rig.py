@@ -10,6 +10,7 @@ from rankwatch_protos.v1.records_pb2 import RunRecord
 from rankwatch_server.placement.cluster import Cluster, Host
 from rankwatch_server.placement.use.view import describe_placement
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
+from rankwatch_server.tracking.looks import finish
 from rankwatch_server.tracking.usage import catch_up_usage, watch_usage
 
 MIB = 1 << 20
@@ -93,7 +94,7 @@ class Rig:
         for _ in range(seconds):
             self.moment += 1
             case = self.tracked.dossier(None, self.nodes).case()
-            self.saves += watch_usage(self.tracked, case, self.cluster, self.moment)
+            self.saves += finish(watch_usage(self.tracked, case, self.cluster, self.moment))
         return self
 
     def end(self, *, succeeded=True, seconds_ago=0):

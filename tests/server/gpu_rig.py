@@ -11,6 +11,7 @@ from rankwatch_server.queries.gpu_faults import list_gpu_faults
 from rankwatch_server.store.schema import migrate
 from rankwatch_server.tracking.family import TrackedRun
 from rankwatch_server.tracking.gpus import GpuWatch
+from rankwatch_server.tracking.looks import finish
 from tests.support.gpus import gpu_node, gpu_worker
 
 
@@ -43,7 +44,9 @@ class Rig:
                 self.watch.take_sample(self.node, self.moment)
             for run in self.runs:
                 case = run.dossier(None, {self.node.id: self.node}).case()
-                self.changes += self.watch.watch(run, case, self.cluster, self.moment)
+                changed = self.watch.watch(run, case, self.cluster, self.moment)
+                changed |= finish(self.watch.watch_use(run, case, self.cluster, self.moment))
+                self.changes += changed
             self._save()
         return list(self.run.record.findings)
 

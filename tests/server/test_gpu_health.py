@@ -11,6 +11,7 @@ from rankwatch_protos.v1.failure_pb2 import FINDING_KIND_GPU_UNHEALTHY
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, NODE_STATE_ONLINE, Node
 from rankwatch_server.diagnosis.gpu_health import node_findings
 from rankwatch_server.tracking import gpu_node as following
+from rankwatch_server.tracking import looks
 from tests.server.gpu_rig import Rig
 from tests.support.gpus import CONTEXT, gpu_node, gpu_worker, healthy_gpu, hold, make_unreadable
 
@@ -262,3 +263,13 @@ def test_nothing_is_kept_of_a_settled_run(rig):
     assert attempt() is not None
     rig.wait(11)
     assert attempt() is None
+
+
+def test_among_very_many_nodes_a_fault_opens_at_the_next_reading(monkeypatch):
+    monkeypatch.setattr(looks, "period", lambda crowd, a_second: 4)
+    rig = Rig()
+    for gpu in rig.node.gpus:
+        gpu.utilization_percent = 90
+    rig.wait()
+    turns("LOST")(rig.node.gpus[1])
+    assert (len(rig.wait(3)), len(rig.wait())) == (0, 1)

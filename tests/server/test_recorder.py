@@ -72,6 +72,8 @@ def test_very_many_nodes_and_workers_take_turns_and_get_no_gaps(db, monkeypatch)
             attempt.watch.gauge.latest.workers[rank] = {"memory_bytes": 1}
     for second in range(1, 23):
         rig.hear(second)
+        for attempt in attempts:
+            attempt.watch.gauge.latest.heard_at["0"] = 1000 * second
         rig.recorder.take_workers(attempts)
     assert rig.stretches("1") == [[2, 9, 16]]
     workers = [Subject("a", 1, 0), Subject("b", 1, 0), *(Subject("c", 1, n) for n in range(4))]

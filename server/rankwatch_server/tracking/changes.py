@@ -1,13 +1,14 @@
 """Finds what changed in a family since it was last saved, as rows and as events for watchers."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
 
 from rankwatch_protos.clock import now
 from rankwatch_protos.v1.failure_pb2 import Failure, Finding
+from rankwatch_protos.v1.records_pb2 import WorkerRecord
 from rankwatch_protos.v1.run_pb2 import Run
 from rankwatch_protos.v1.run_service_pb2 import Event
 from rankwatch_server.store import rows
@@ -24,11 +25,11 @@ class ChangeFinder:
         self._findings: dict[str, dict[tuple[int, str], Finding]] = {}
         self._statements: list[rows.Statement] = []
 
-    def take(self, runs: Iterable[TrackedRun]) -> list[rows.Statement]:
+    def take(self, runs: Iterable[TrackedRun], *, workers: bool = True) -> list[rows.Statement]:
         """A run's and a job's own events come last, so that `settled` ends a watcher's stream."""
         family, runs = self._family, list(runs)
         for tracked in runs:
-            self._parts_of(tracked)
+            self._parts_of(tracked, workers=workers)
         self._failure_changes()
         for tracked in runs:
             run = tracked.record.run
@@ -45,7 +46,7 @@ class ChangeFinder:
         statements, self._statements = self._statements, []
         return statements
 
-    def _parts_of(self, tracked: TrackedRun) -> None:
+    def _parts_of(self, tracked: TrackedRun, *, workers: bool) -> None:
         run_id = tracked.record.run.id
         for report in tracked.new_reports:
             self._statements.append(rows.put_report(report))
@@ -56,11 +57,22 @@ class ChangeFinder:
                 self._statements.append(rows.put_attempt(attempt.record))
                 if self._differs(attempt.record.attempt, "attempt", run_id, number):
                     self._announce(run_id, attempt=attempt.record.attempt)
-            for rank, record in attempt.workers.items():
-                if self._differs(record, "worker record", run_id, number, rank):
-                    self._statements.append(rows.put_worker(record))
-                    if self._differs(record.worker, "worker", run_id, number, rank):
-                        self._announce(run_id, worker=record.worker)
+            if workers:
+                self._worker_changes(attempt.workers, run_id, number)
+
+    def _worker_changes(
+        self, records: Mapping[int, WorkerRecord], run_id: str, number: int
+    ) -> None:
+        """The rows and then the events, since like statements are written as one."""
+        changed = {
+            rank: record
+            for rank, record in records.items()
+            if self._differs(record, "worker record", run_id, number, rank)
+        }
+        self._statements += map(rows.put_worker, changed.values())
+        for rank, record in changed.items():
+            if self._differs(record.worker, "worker", run_id, number, rank):
+                self._announce(run_id, worker=record.worker)
 
     def _failure_changes(self) -> None:
         current = self._family.failures

@@ -27,6 +27,7 @@ class UseWatch:
     """Where its workers landed has not been judged yet."""
     episodes: Episodes = field(default_factory=Episodes)
     stored_at: float = -math.inf
+    next_look: float = -math.inf
 
 
 @dataclass
@@ -58,6 +59,8 @@ class TrackedRun:
     has_news: bool = False
     by_pid: dict[int, list[tuple[int, int]]] | None = None
     """Attempts and ranks. Made when first needed, and dropped when a worker is placed."""
+    crowd: int = 0
+    """How many ranks the server watches, in this run and all others."""
 
     def attempt(self, number: int) -> TrackedAttempt:
         """Made on first mention: a worker's node may be heard before its controller's."""

@@ -10,6 +10,7 @@ from rankwatch_protos.v1.gpu_pb2 import GPU_STATE_ANSWERING, NVML_STATE_WORKING,
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_server.diagnosis import gpu_symptoms
 from rankwatch_server.tracking.gpu_history import GpuHistory, key_of, subject_of
+from rankwatch_server.tracking.looks import next_look
 
 # A healthy GPU shows these for moments, as while it is reset.
 PASSING = (
@@ -49,10 +50,15 @@ class NodeGpus:
         self._gone_since: dict[str, float] = {}
         self._worded: dict[str, float] = {}
         self._links_up: dict[str, set[int]] = {}
-        self._links_due = -math.inf
+        self._links_due = self._next_look = -math.inf
 
-    def take_sample(self, node: Node, moment: float) -> list[GpuFault]:
-        """Returns the faults that it opens."""
+    def take_sample(self, node: Node, moment: float, period: int) -> list[GpuFault]:
+        """Returns the faults that it opens. GPUs that are busy and well are read each `period`."""
+        is_well = not (self.idle_since or self._shown_since or self._history.open.get(node.id))
+        if is_well and moment < self._next_look:
+            self.heard = moment
+            return []
+        self._next_look = next_look(moment, period)
         if moment - self.heard > GAP_SECONDS:  # Nothing is known to have lasted through silence.
             self.idle_since, self._shown_since, self._gone_since = {}, {}, {}
         self.heard, gpus = moment, list(node.gpus)
@@ -64,7 +70,7 @@ class NodeGpus:
         faults = [fault for gpu in gpus for fault in gpu_symptoms.of_gpu(node, gpu)]
         if moment >= self._links_due:
             down = [fault for gpu in gpus if (fault := self._read_links(node, gpu))]
-            self._links_due = moment + LINK_SECONDS * (not down)
+            self._links_due = moment + LINK_SECONDS * period * (not down)
             faults += down
         if driver := gpu_symptoms.of_driver(node):
             faults.insert(0, driver)

@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 from rankwatch_protos.clock import now
 from rankwatch_protos.pids import node_pid
@@ -23,11 +23,13 @@ from rankwatch_server.diagnosis.gpu_map import GpuMap
 from rankwatch_server.diagnosis.xids import describe_xid
 from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.store.rows import Statement
+from rankwatch_server.tracking import looks
 from rankwatch_server.tracking.family import TrackedRun
 from rankwatch_server.tracking.findings import set_findings
 from rankwatch_server.tracking.gpu_history import GpuHistory
 from rankwatch_server.tracking.gpu_node import NodeGpus
 from rankwatch_server.tracking.gpu_run import USE_KINDS, AttemptGpus
+from rankwatch_server.tracking.looks import Look
 
 LOOK_SECONDS = 3.0
 TIDY_SECONDS = 10.0
@@ -57,7 +59,8 @@ class GpuWatch:
 
     def take_sample(self, node: Node, moment: float) -> bool:
         """Returns whether there is something to save."""
-        for fault in self._node(node.id, moment).take_sample(node, moment):
+        period = looks.period(len(self._nodes), looks.GPU_NODES_A_SECOND)
+        for fault in self._node(node.id, moment).take_sample(node, moment, period):
             self._tie(fault, node, moment)
         if moment >= self._next_tidy:
             self._tidy(moment)
@@ -86,12 +89,20 @@ class GpuWatch:
         if memory is None or not memory.attempt.workers:
             return False
         unhealthy = _first_few(self._unhealthy(memory, case, moment))
-        changed = set_findings(record, [FINDING_KIND_GPU_UNHEALTHY], unhealthy)
-        if moment >= memory.next_look and memory.is_training:
-            memory.next_look = moment + LOOK_SECONDS
-            found = self._look(tracked, memory, case, cluster, moment)
-            changed |= set_findings(record, USE_KINDS, _first_few(found))
-        return changed
+        return set_findings(record, [FINDING_KIND_GPU_UNHEALTHY], unhealthy)
+
+    def watch_use(
+        self, tracked: TrackedRun, case: Case, cluster: Cluster | None, moment: float
+    ) -> Look:
+        memory = self._memory(tracked, moment)
+        if memory is None or not memory.attempt.workers or moment < memory.next_look:
+            return False
+        if not memory.is_training:
+            return False
+        period = looks.period(tracked.crowd, looks.USE_RANKS_A_SECOND)
+        memory.next_look = moment + max(LOOK_SECONDS, period)
+        found = yield from self._look(tracked, memory, case, cluster, moment)
+        return set_findings(tracked.record, USE_KINDS, _first_few(found))
 
     def take_changes(self) -> list[Statement]:
         return self._history.take_changes()
@@ -127,18 +138,22 @@ class GpuWatch:
         case: Case,
         cluster: Cluster | None,
         moment: float,
-    ) -> list[Finding]:
+    ) -> Generator[None, None, list[Finding]]:
         if memory.training_since is None:
             memory.training_since = moment
         long_ago = moment - gpu_use.IDLE_SECONDS
         run = gpu_use.RunView.of(case, _lingering(tracked), self._free_gpus(cluster))
         found: list[Finding] = []
-        unseen = set()
+        unseen, in_part = set(), 0
         for node_id, workers in memory.by_node(moment).items():
+            if in_part >= looks.PART_RANKS:
+                in_part = 0
+                yield
             node = case.nodes.get(node_id)
             if node is None or node.state != NODE_STATE_ONLINE:
                 unseen.add(node_id)
             elif node.gpus:
+                in_part += len(workers)
                 gpus, since = GpuMap(node), self._node(node_id, moment).idle_since
                 idle = {u for u, at in since.items() if max(at, memory.training_since) <= long_ago}
                 memory.locate(workers, gpus)

@@ -138,7 +138,7 @@ class Nodes:
         return changed
 
     def take_changes(self) -> list[rows.Statement]:
-        statements = []
+        statements, events = [], []
         for node_id in self._changed:
             node, link = self.by_id[node_id], self._links[node_id]
             record = NodeRecord(node=node, spool_id=link.spool_id, sequence=link.sequence)
@@ -147,6 +147,6 @@ class Nodes:
             if node.state != link.announced:
                 link.announced = node.state
                 brief = Node(id=node.id, hostname=node.hostname, state=node.state)
-                statements.append(rows.add_event(Event(event_time=now(), node=brief)))
+                events.append(rows.add_event(Event(event_time=now(), node=brief)))
         self._changed.clear()
-        return statements
+        return statements + events

@@ -16,6 +16,7 @@ from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.store.rows import microseconds
 from rankwatch_server.tracking import run_state
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
+from rankwatch_server.tracking.looks import Look, finish
 from rankwatch_server.tracking.pace_attempt import AttemptPace, stalled_seconds
 
 
@@ -27,8 +28,8 @@ class PaceWatch:
 
     def watch(
         self, tracked: TrackedRun, case: Case, cluster: Cluster | None, moment: float
-    ) -> bool:
-        """Called about once a second for a run that has not ended. Returns whether it changed."""
+    ) -> Look:
+        """Begun about once a second for a run that has not ended."""
         self._nodes, attempt, run_id = case.nodes, tracked.latest, tracked.record.run.id
         changed = self._let_go(tracked, moment)
         if attempt is None or not attempt.workers or _is_over(tracked, attempt):
@@ -37,9 +38,11 @@ class PaceWatch:
             if not attempt.record.attempt.HasField("start_time"):
                 return changed
             self._attempts[run_id], changed = AttemptPace(tracked, attempt), True
+        if moment < (pace := self._attempts[run_id]).next_look:
+            return changed
         # How ranks wait while they end is not how they trained.
         is_whole = not case.stopped and not any(map(_has_failed, case.workers))
-        return self._attempts[run_id].take(case, moment, judge=is_whole) or changed
+        return (yield from pace.take(case, moment, judge=is_whole)) or changed
 
     def keep_only(self, run_ids: Collection[str]) -> None:
         """Forgets the runs that have settled."""
@@ -73,10 +76,9 @@ class PaceWatch:
         pace = self._attempts.get(tracked.record.run.id)
         if pace is None or not _is_over(tracked, pace.attempt):
             return False
-        pace.take(
-            Case(workers=pace.attempt.in_rank_order(), nodes=self._nodes), moment, judge=False
-        )
-        pace.store()
+        case = Case(workers=pace.attempt.in_rank_order(), nodes=self._nodes)
+        finish(pace.take(case, moment, judge=False))
+        finish(pace.store())
         del self._attempts[tracked.record.run.id]
         return True
 

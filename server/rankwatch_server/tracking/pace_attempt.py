@@ -1,12 +1,13 @@
 """What is remembered of one attempt's pace. It changes each second, so most is kept in memory."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping, Sequence
 
 from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE
 from rankwatch_protos.v1.pulse_pb2 import Pulse
+from rankwatch_protos.v1.records_pb2 import WorkerRecord
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.pace import reporting
 from rankwatch_server.diagnosis.pace.cohorts import Cohorts, leading_counts
@@ -15,12 +16,12 @@ from rankwatch_server.diagnosis.pace.progress import Gauge
 from rankwatch_server.diagnosis.pace.reasons import describe_stragglers
 from rankwatch_server.diagnosis.pace.stragglers import CLOSE_GAP, Stragglers
 from rankwatch_server.diagnosis.pace.tallies import Blocks, Reading, read
+from rankwatch_server.tracking import looks
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 from rankwatch_server.tracking.findings import set_findings
+from rankwatch_server.tracking.looks import Look, Steps
 
 STRAGGLER, THROTTLED = pb.FINDING_KIND_STRAGGLER, pb.FINDING_KIND_REPORT_THROTTLED
-# Storing rewrites every worker's row.
-STORE_SECONDS = 30.0
 REWORD_BLOCKS = 15
 
 
@@ -28,6 +29,7 @@ class AttemptPace:
     def __init__(self, run: TrackedRun, attempt: TrackedAttempt) -> None:
         self.attempt = attempt
         self.gauge = Gauge()
+        self.next_look = -math.inf
         self._run = run
         self._ledger = Ledger(attempt.record.pace, stalled_seconds(attempt))
         self._blocks = Blocks(len(attempt.workers))
@@ -40,26 +42,35 @@ class AttemptPace:
         self._worded = {STRAGGLER: 0, THROTTLED: 0}
         self._stored_at = -math.inf
 
-    def take(self, case: Case, moment: float, *, judge: bool) -> bool:
+    def take(self, case: Case, moment: float, *, judge: bool) -> Look:
         """Returns whether there is something to save."""
-        readings, homes = _read_all(case)
+        period = looks.period(self._run.crowd, looks.PACE_RANKS_A_SECOND)
+        self.next_look, is_large = looks.next_look(moment, period), _is_large(case)
+        readings, homes = yield from _read_all(case)
         leaders, record = leading_counts(readings), self.attempt.record
         self.gauge.take(readings, leaders, moment)
-        in_stall = record.HasField("stall")
-        self._ledger.take(readings.values(), stalled_seconds(self.attempt), in_stall=in_stall)
-        changed = bool(readings) and moment - self._stored_at >= STORE_SECONDS
-        if changed:
-            self.store()
+        in_stall, stalled = record.HasField("stall"), stalled_seconds(self.attempt)
+        self._ledger.take(readings.values(), stalled, period, in_stall=in_stall)
+        is_due = moment - self._stored_at >= looks.store_seconds(self._run.crowd)
+        if changed := is_due and bool(readings):
+            yield from self.store()
             self._stored_at = moment
+        if is_large:
+            yield
         if judge and self._blocks.take(readings, moment):
             self._cohorts.take_block(leaders)
+            if is_large:
+                yield
             changed |= self._judge_stragglers(case, readings, homes) | self._judge_reports()
         return changed
 
-    def store(self) -> None:
-        for rank, record in self.attempt.workers.items():
-            if (progress := self.gauge.overall(rank)) is not None:
-                record.progress.CopyFrom(progress)
+    def store(self) -> Steps:
+        def store_some(records: Sequence[WorkerRecord]) -> None:
+            for record in records:
+                if (progress := self.gauge.overall(record.worker.world_rank)) is not None:
+                    record.progress.CopyFrom(progress)
+
+        yield from looks.each(looks.in_slices(self.attempt.in_rank_order()), store_some)
 
     def _judge_stragglers(
         self, case: Case, readings: Mapping[int, Reading], homes: Mapping[int, str]
@@ -104,18 +115,27 @@ def stalled_seconds(attempt: TrackedAttempt) -> float:
     return record.stalled_seconds + latest.seconds - record.stall.seconds
 
 
-def _read_all(case: Case) -> tuple[dict[int, Reading], dict[int, str]]:
-    """The word and the node of each rank that is heard."""
+def _is_large(case: Case) -> bool:
+    return len(case.workers) > looks.SLICE_RANKS
+
+
+def _read_all(case: Case) -> Generator[None, None, tuple[dict[int, Reading], dict[int, str]]]:
+    """The word and the node of each rank that is heard, all as of the call."""
+    nodes = dict(case.nodes) if _is_large(case) else case.nodes
     pulses: dict[str, dict[int, Pulse]] = {}
     readings, homes = {}, {}
-    for record in case.workers:
-        worker = record.worker
-        if (node_id := worker.node_id) not in pulses:
-            node = case.nodes.get(node_id)
-            is_heard = node is not None and node.state == NODE_STATE_ONLINE
-            pulses[node_id] = {p.pid: p for p in node.pulses} if node and is_heard else {}
-        pulse = pulses[node_id].get(node_pid(worker))
-        if pulse is not None and (reading := read(pulse)) is not None:
-            rank = worker.world_rank
-            readings[rank], homes[rank] = reading, node_id
+
+    def read_some(records: Sequence[WorkerRecord]) -> None:
+        for record in records:
+            worker = record.worker
+            if (node_id := worker.node_id) not in pulses:
+                node = nodes.get(node_id)
+                is_heard = node is not None and node.state == NODE_STATE_ONLINE
+                pulses[node_id] = {p.pid: p for p in node.pulses} if node and is_heard else {}
+            pulse = pulses[node_id].get(node_pid(worker))
+            if pulse is not None and (reading := read(pulse)) is not None:
+                rank = worker.world_rank
+                readings[rank], homes[rank] = reading, node_id
+
+    yield from looks.each(looks.in_slices(case.workers), read_some)
     return readings, homes

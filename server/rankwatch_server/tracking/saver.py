@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
+import time
 from collections.abc import Callable
 
 from rankwatch_server.errors import ResourceExhausted
@@ -13,6 +14,8 @@ from rankwatch_server.store.rows import Statement
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
+# A batch that took longer to make is followed by a pause as long, in which agents are heard.
+QUICK_SECONDS = 0.05
 
 
 class Saver:
@@ -24,6 +27,7 @@ class Saver:
         self._wanted = asyncio.Event()
         self._unsaved: list[Statement] = []
         self._waiters: list[asyncio.Future[None]] = []
+        self._collecting_seconds = 0.0
         self.problem = ""
         """Why the last batch was not written. No other is made until it has been."""
         self.next_commit = asyncio.Event()
@@ -63,12 +67,16 @@ class Saver:
             if self.problem:
                 await asyncio.sleep(RETRY_SECONDS)
                 self.wake()
+            elif self._collecting_seconds > QUICK_SECONDS:
+                await asyncio.sleep(self._collecting_seconds)
 
     async def _flush(self) -> None:
         waiters, self._waiters = self._waiters, []
         try:
             await self._write_unsaved()
+            began = time.thread_time()
             self._unsaved = self._collect()
+            self._collecting_seconds = time.thread_time() - began
             await self._write_unsaved()
         except ResourceExhausted as error:
             if not self.problem:

@@ -14,6 +14,7 @@ class Sessions:
     def __init__(self, stored: Iterable[pb.Session]) -> None:
         self._by_id = {session.id: session for session in stored}
         self._changed: set[str] = set()
+        self._seen = {(s.id, node_id) for s in self._by_id.values() for node_id in s.node_ids}
         self.answering = ""
         """The session whose Jobs API answers now, if any."""
         self._last_answer = time.monotonic()
@@ -42,9 +43,9 @@ class Sessions:
         self.answering = ""
 
     def seen_on(self, session_id: str, node_id: str) -> None:
-        session = self._get(session_id)
-        if node_id not in session.node_ids:
-            session.node_ids.append(node_id)
+        if (session_id, node_id) not in self._seen:
+            self._seen.add((session_id, node_id))
+            self._get(session_id).node_ids.append(node_id)
             self._changed.add(session_id)
 
     def age(self, nodes: Mapping[str, pb.Node]) -> bool:

@@ -18,7 +18,7 @@ from rankwatch_server.diagnosis.pressure import is_pressed
 from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.store.database import Database
 from rankwatch_server.store.rows import Statement, load
-from rankwatch_server.tracking import ingest, job_state, run_state
+from rankwatch_server.tracking import ingest, job_state
 from rankwatch_server.tracking.changes import ChangeFinder
 from rankwatch_server.tracking.derive import awaits_the_clock, derive
 from rankwatch_server.tracking.family import Family, TrackedRun, load_job, load_lone_run
@@ -29,13 +29,14 @@ from rankwatch_server.tracking.rosters import Rosters
 from rankwatch_server.tracking.samples.recorder import Recorder
 from rankwatch_server.tracking.saver import Saver
 from rankwatch_server.tracking.sessions import Sessions
-from rankwatch_server.tracking.stalls import StallWatch
-from rankwatch_server.tracking.usage import catch_up_usage, watch_usage
-from rankwatch_server.tracking.waits import WaitWatch
+from rankwatch_server.tracking.usage import catch_up_usage
+from rankwatch_server.tracking.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
+# Past these, a tick is twice as long.
+MANY_NODES = 512
 WATCH_SECONDS = 1.0
 # A settled family stays in memory this long, for the exits that trail a job.
 LINGER_SECONDS = 60.0
@@ -61,9 +62,10 @@ class Tracker:
         self.removing: frozenset[str] = frozenset()
         """The jobs and runs whose last rows are being deleted. They count as gone."""
         self.gpus = GpuWatch(db.direct, self.unsettled_runs)
-        self._waits = WaitWatch()
-        self._stalls = StallWatch()
         self.pace = PaceWatch()
+        self._watcher = Watcher(
+            self.nodes.by_id, self.gpus, self.pace, self.samples, self._cluster_of, self.review
+        )
         self._jobs: dict[str, Family] = {}
         self._lone_runs: dict[str, Family] = {}
         self._rosters = Rosters(
@@ -71,6 +73,8 @@ class Tracker:
         )
         self._finders: dict[Family, ChangeFinder] = {}
         self._touched: dict[Family, None] = {}
+        self._reported: dict[Family, None] = {}
+        """Those whose only news is reports, which change no state and no worker."""
         self._statements: list[Statement] = []
         self._ray_view = ("", False)
         self._memory_moved = False
@@ -162,7 +166,13 @@ class Tracker:
         families = self._families_for(event)
         ingest.hide_secrets(families, event)
         for family in families:
-            if ingest.apply_to_family(family, self.nodes.by_id[node_id], event):
+            is_plain = ingest.is_plain_report(family, event)
+            if not ingest.apply_to_family(family, self.nodes.by_id[node_id], event):
+                continue
+            if is_plain:
+                family.last_evidence, self._reported[family] = time.monotonic(), None
+                self.saver.wake()
+            else:
                 self.touch(family)
 
     async def run(self) -> None:
@@ -180,41 +190,16 @@ class Tracker:
             unheld = (family for family in self._finders if family not in self.held_back)
             self.review(family for family in unheld if awaits_the_clock(family, self.sessions))
             self._evict()
-            await asyncio.sleep(TICK_SECONDS)
+            await asyncio.sleep(TICK_SECONDS * (1 + (len(self.nodes.by_id) > MANY_NODES)))
 
     async def _watch_runs(self) -> None:
-        """Sets the runs beside the latest samples. This is no evidence that delays a settling."""
-        while True:
-            await self.saver.writable()  # Without their events, the runs would be misjudged.
-            for family in list(self._finders):
-                if family.job_is_open and not family.runs:
-                    self.review([family])  # An install may have begun or ended.
-                for tracked in family.runs.values():
-                    if tracked.record.run.state not in run_state.ENDED:
-                        self._watch(family, tracked)
-            runs = self.unsettled_runs()
-            latest = (tracked.latest for tracked in runs)
-            self.samples.take_workers([attempt for attempt in latest if attempt and attempt.watch])
-            run_ids = {tracked.record.run.id for tracked in runs}
-            self._stalls.keep_only(run_ids)
-            self.pace.keep_only(run_ids)
-            await asyncio.sleep(WATCH_SECONDS)
-
-    def _watch(self, family: Family, tracked: TrackedRun) -> None:
-        case = tracked.dossier(family.job, self.nodes.by_id).case()
-        for watch in (
-            self._waits.watch,
-            watch_usage,
-            self.gpus.watch,
-            self._stalls.watch,
-            self.pace.watch,
-        ):
-            try:
-                if watch(tracked, case, self._cluster_of(tracked), time.monotonic()):
-                    tracked.has_news = True
-                    self.review([family])
-            except Exception:
-                log.exception("can't watch run %s", tracked.record.run.id)
+        try:
+            while True:
+                await self.saver.writable()  # Without their events, the runs would be misjudged.
+                await self._watcher.watch(self.families())
+                await asyncio.sleep(WATCH_SECONDS)
+        finally:
+            self._watcher.looks.cancel()
 
     def _cluster_of(self, tracked: TrackedRun) -> Cluster | None:
         return self.cluster if tracked.record.run.session_id == self.sessions.answering else None
@@ -240,14 +225,16 @@ class Tracker:
         statements += [*self.gpus.take_changes(), *self._statements]
         self._statements = []
         touched, self._touched = self._touched, {}
-        for family in touched:
-            for tracked in family.runs.values():
-                if tracked.new_reports:
-                    # A message frees what was overwritten in it only when it goes as a whole.
-                    tracked.record = copy.deepcopy(tracked.record)
+        reported, self._reported = self._reported, {}
+        for family in touched | reported:
+            runs = [tracked for tracked in family.runs.values() if tracked.new_reports]
+            for tracked in runs:
+                # A message frees what was overwritten in it only when it goes as a whole.
+                tracked.record = copy.deepcopy(tracked.record)
             try:
-                runs = derive(family, self.nodes, self.sessions)
-                self._hold_back(family)
+                if family in touched:
+                    runs = derive(family, self.nodes, self.sessions)
+                    self._hold_back(family)
                 for tracked in runs:
                     cluster = self._cluster_of(tracked)
                     catch_up_usage(tracked, self.nodes.by_id, cluster, time.monotonic())
@@ -256,7 +243,7 @@ class Tracker:
                 # The observations are still saved, and one odd job must not stop the others.
                 log.exception("can't derive the state of %s", list(family.runs) or "a job")
                 runs = list(family.runs.values())
-            statements += self._finders[family].take(runs)
+            statements += self._finders[family].take(runs, workers=family in touched)
         return statements
 
     def _hold_back(self, family: Family) -> None:

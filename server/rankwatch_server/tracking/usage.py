@@ -11,42 +11,46 @@ from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.placement.cluster import Amounts, Cluster
 from rankwatch_server.placement.use.colocated import find_colocated
+from rankwatch_server.placement.use.episodes import Sign
 from rankwatch_server.placement.use.gauge import Gauge
 from rankwatch_server.placement.use.over_request import find_over_request
-from rankwatch_server.placement.use.readings import take_reading
+from rankwatch_server.placement.use.readings import Reading, add_to_reading, grouped
 from rankwatch_server.placement.use.starved import find_throttling, find_waiting_tasks
 from rankwatch_server.placement.use.survey import Survey
-from rankwatch_server.tracking import run_state
+from rankwatch_server.tracking import looks, run_state
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun, UseWatch
 from rankwatch_server.tracking.findings import set_findings
+from rankwatch_server.tracking.looks import Look, Steps
 
 KINDS = (pb.FINDING_KIND_COLOCATED, pb.FINDING_KIND_OVER_REQUEST, pb.FINDING_KIND_CPU_STARVED)
-# Storing rewrites every worker's row.
-STORE_SECONDS = 30.0
 # Today's samples and cluster say nothing of an attempt whose end is heard of later than this.
 FRESH_END_SECONDS = 60
 
 _latest_survey = Survey(Cluster(()))
 
 
-def watch_usage(tracked: TrackedRun, case: Case, cluster: Cluster | None, moment: float) -> bool:
-    """Called about once a second for a run that has not ended. Returns whether a record changed."""
+def watch_usage(tracked: TrackedRun, case: Case, cluster: Cluster | None, moment: float) -> Look:
+    """Begun about once a second for a run that has not ended."""
     attempt = tracked.latest
     if attempt is None or not attempt.workers or _is_over(tracked, attempt):
         return False
     watch = attempt.watch or _begin(tracked, attempt)
+    if moment < watch.next_look:
+        return False
+    period = looks.period(tracked.crowd, looks.USE_RANKS_A_SECOND)
+    watch.next_look = looks.next_look(moment, period)
     workers = [record.worker for record in case.workers]
     is_whole = not case.stopped and not any(map(_is_leaving, case.workers))
     is_training = is_whole and attempt.record.attempt.HasField("start_time")
-    watch.gauge.take(take_reading(workers, case.nodes), moment, training=is_training)
-    changed = is_due = moment - watch.stored_at >= STORE_SECONDS
+    yield from _read(watch.gauge, workers, case.nodes, moment, period, training=is_training)
+    changed = is_due = moment - watch.stored_at >= looks.store_seconds(tracked.crowd)
     if is_due:
-        _store(attempt, watch, workers, case.nodes, cluster)
+        yield from _store(attempt, watch, workers, case.nodes, cluster)
         watch.stored_at = moment
     changed |= _judge_placement(tracked, attempt, watch, workers, cluster)
     # What workers use while they end is not how they trained.
     if is_whole:
-        changed |= _judge(tracked, watch, workers, case, cluster, moment, reword=is_due)
+        changed |= yield from _judge(tracked, watch, workers, case, cluster, moment, reword=is_due)
     return changed
 
 
@@ -59,11 +63,30 @@ def catch_up_usage(
         if (attempt.watch or _was_missed(attempt)) and _is_over(tracked, attempt):
             watch = attempt.watch or _begin(tracked, attempt)
             workers = [record.worker for record in attempt.in_rank_order()]
-            watch.gauge.take(take_reading(workers, nodes), moment, training=False)
-            _store(attempt, watch, workers, nodes, cluster)
+            # A last reading of a large attempt would hold up its verdict.
+            if len(workers) <= looks.USE_RANKS_A_SECOND:
+                looks.finish(_read(watch.gauge, workers, nodes, moment, 1, training=False))
+            looks.finish(_store(attempt, watch, workers, nodes, cluster))
             if attempt is tracked.latest:
                 _judge_placement(tracked, attempt, watch, workers, cluster)
             attempt.watch = None
+
+
+def _read(
+    gauge: Gauge,
+    workers: list[Worker],
+    nodes: Mapping[str, Node],
+    moment: float,
+    period: int,
+    *,
+    training: bool,
+) -> Steps:
+    reading = Reading()
+    parts = looks.in_parts(grouped(workers, lambda worker: worker.ray_node_id).values())
+    yield from looks.each(parts, lambda part: add_to_reading(reading, part, nodes))
+    gauge.take(reading, moment, period)
+    ranks = looks.in_slices(list(reading.workers.keys() | reading.gpu_uuids.keys()))
+    yield from looks.each(ranks, lambda part: gauge.take_workers(part, training=training))
 
 
 def _survey(cluster: Cluster) -> Survey:
@@ -130,14 +153,16 @@ def _judge(
     moment: float,
     *,
     reword: bool,
-) -> bool:
+) -> Look:
     def is_hidden(finding: pb.Finding) -> bool:
         return case.is_silent(finding.node_id) if finding.node_id else cluster is None
 
-    signs = [
-        *find_over_request(workers, case.nodes, watch.gauge),
-        *find_throttling(workers, case.nodes, watch.gauge),
-    ]
+    signs: list[Sign] = []
+    parts = looks.in_parts(grouped(workers, lambda w: w.node_id).values(), looks.SLICE_RANKS)
+    yield from looks.each(
+        parts, lambda part: signs.extend(find_over_request(part, case.nodes, watch.gauge))
+    )
+    signs += find_throttling(workers, case.nodes, watch.gauge)
     if cluster is not None and tracked.latest and _is_placed(tracked.latest, workers):
         signs += find_colocated(tracked.record.run.scaling, workers, _survey(cluster))
         signs += find_waiting_tasks(workers, _survey(cluster))
@@ -152,8 +177,9 @@ def _store(
     workers: list[Worker],
     nodes: Mapping[str, Node],
     cluster: Cluster | None,
-) -> None:
-    watch.gauge.store(attempt.record, attempt.workers)
+) -> Steps:
+    yield from looks.each(looks.in_slices(attempt.in_rank_order()), watch.gauge.store_workers)
+    watch.gauge.store(attempt.record)
     homes = (nodes[key] for key in {worker.node_id for worker in workers} if key in nodes)
     offers: dict[str, Amounts] = {r.id: r.resources for node in homes for r in node.ray_nodes}
     hosts = _survey(cluster).hosts if cluster else {}

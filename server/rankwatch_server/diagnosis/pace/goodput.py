@@ -26,9 +26,12 @@ class Ledger:
         self._loose_saving = self._loose_stall = 0.0
         """Since the ranks last moved, and not yet set against each other."""
 
-    def take(self, readings: Collection[Reading], stalled: float, *, in_stall: bool) -> None:
+    def take(
+        self, readings: Collection[Reading], stalled: float, period: float, *, in_stall: bool
+    ) -> None:
+        """`period` is the usual time between two calls."""
         pace, new_stall = self._pace, max(0.0, stalled - self._stalled)
-        saved = self._take_readings(readings, new_stall) if readings else 0.0
+        saved = self._take_readings(readings, new_stall, period) if readings else 0.0
         saving, stall = self._loose_saving + saved, self._loose_stall + new_stall
         explained = min(saving, stall)
         pace.explained_stall_seconds += explained
@@ -41,14 +44,16 @@ class Ledger:
         if not pace.HasField("warm_up_seconds"):
             self._end_warm_up(readings, in_stall=in_stall)
 
-    def _take_readings(self, readings: Collection[Reading], new_stall: float) -> float:
+    def _take_readings(
+        self, readings: Collection[Reading], new_stall: float, period: float
+    ) -> float:
         """Returns for how much longer it has now been checkpointing."""
         pace = self._pace
         saving = max(reading.counters.checkpointing for reading in readings)
         saved = max(0.0, saving - pace.checkpointing_seconds)
         pace.checkpointing_seconds += saved
         age = max(r.pulse.beat.uptime_seconds + r.pulse.silent_seconds for r in readings)
-        if age - pace.watched_seconds > SILENCE_SECONDS:
+        if age - pace.watched_seconds > SILENCE_SECONDS + 2 * (period - 1):
             pace.unheard_seconds += max(0.0, age - pace.watched_seconds - saved - new_stall)
         pace.watched_seconds = max(pace.watched_seconds, age)
         return saved

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rankwatch_protos.v1.pace_pb2 import Progress
-from rankwatch_protos.v1.pulse_pb2 import ACTIVITY_ENDED
+from rankwatch_protos.v1.pulse_pb2 import ACTIVITY_ENDED, Pulse
 from rankwatch_server.diagnosis.pace.cohorts import REPORTS
 from rankwatch_server.diagnosis.pace.tallies import LATE_SECONDS, Counters, Reading
 
 RATE_SECONDS = 10.0
 RATE_STEPS = 3
 LARGEST_COUNT = 2**64 - 1
+_NO_PULSE = Pulse()
 _START = Counters(*[0.0] * len(Counters._fields))
 
 
@@ -55,7 +56,8 @@ class Gauge:
         self._earlier.update(dict.fromkeys(readings, looks[0] if is_old else None))
         rhythm = next((reading.pulse.beat.rhythm_seconds for reading in readings.values()), 0.0)
         if readings and moment - self._marked >= max(RATE_SECONDS, RATE_STEPS * rhythm):
-            self._marks.append(readings)
+            # A pulse keeps its node's whole sample in memory.
+            self._marks.append({rank: Reading(*r[:2], _NO_PULSE) for rank, r in readings.items()})
             self._marked = moment
 
     def now(self, rank: int) -> Progress | None:

@@ -1,7 +1,7 @@
 """Adds up an attempt's readings to peaks and means, which go to and from its records."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from rankwatch_protos.v1.placement_pb2 import ResourceUse
@@ -30,6 +30,11 @@ class WorkerGauge:
     def steady_cpu_cores(self) -> float | None:
         return self.steady_cpu_seconds / self.steady_seconds if self.steady_seconds else None
 
+    def place(self, uuids: list[str], *, is_shown: bool) -> None:
+        """A lost GPU leaves NVML's list, and only a worker that computes shows which is its own."""
+        if len(uuids) > len(self.gpu_uuids) or (is_shown and len(uuids) == len(self.gpu_uuids)):
+            self.gpu_uuids = uuids
+
     def train(self, cores: float | None, seconds: float, weight: float) -> None:
         if cores is not None and self.watched_seconds >= STARTUP_SECONDS:
             self.steady_seconds += seconds
@@ -50,11 +55,14 @@ class Gauge:
         self.throttled_shares: dict[str, float] = {}
         """By Ray node, smoothed."""
         self._read_at: float | None = None
+        self._seconds = self._weight = 0.0
+        """What the latest reading stands for."""
 
-    def take(self, reading: Reading, moment: float, *, training: bool) -> None:
+    def take(self, reading: Reading, moment: float, period: float = 1) -> None:
+        """`take_workers` must follow for all ranks. `period` is the usual time between two."""
         since = moment if self._read_at is None else self._read_at
-        seconds = min(moment - since, LONGEST_STEP_SECONDS)
-        weight = 1 - math.exp(-seconds / SMOOTHING_SECONDS)
+        self._seconds = min(moment - since, LONGEST_STEP_SECONDS + 2 * (period - 1))
+        self._weight = 1 - math.exp(-self._seconds / SMOOTHING_SECONDS)
         self.latest, self._read_at = reading, moment
         _raise_to(self.peak, reading.total)
         for key, figures in reading.ray_nodes.items():
@@ -62,29 +70,32 @@ class Gauge:
             _raise_to(node_peak, figures)
             # It may have peaked while another node was unseen, and a sum is no less than its part.
             _raise_to(self.peak, {name: node_peak.get(name, 0) for name in self.peak})
-        for rank, uuids in reading.gpu_uuids.items():
-            worker = self._worker(rank)
-            # A lost GPU leaves NVML's list, and only a worker that computes shows which is its own.
-            is_shown = bool(reading.workers.get(rank, {}).get("gpu_memory_bytes"))
-            if len(uuids) > len(worker.gpu_uuids) or (
-                is_shown and len(uuids) == len(worker.gpu_uuids)
-            ):
-                worker.gpu_uuids = uuids
-        for rank, figures in reading.workers.items():
-            worker = self._worker(rank)
-            _raise_to(worker.peak, figures)
-            if training:
-                worker.train(figures.get("cpu_cores"), seconds, weight)
         self.throttled_shares = {
-            key: _smoothed(self.throttled_shares.get(key), share, weight)
+            key: _smoothed(self.throttled_shares.get(key), share, self._weight)
             for key, share in reading.throttled_shares.items()
         }
 
-    def store(self, attempt: AttemptRecord, workers: Mapping[int, WorkerRecord]) -> None:
+    def take_workers(self, ranks: Iterable[int], *, training: bool) -> None:
+        for rank in ranks:
+            figures = self.latest.workers.get(rank)
+            if (uuids := self.latest.gpu_uuids.get(rank)) is not None:
+                is_shown = bool(figures and figures.get("gpu_memory_bytes"))
+                self._worker(rank).place(uuids, is_shown=is_shown)
+            if figures is not None:
+                worker = self._worker(rank)
+                _raise_to(worker.peak, figures)
+                if training:
+                    worker.train(figures.get("cpu_cores"), self._seconds, self._weight)
+
+    def store(self, attempt: AttemptRecord) -> None:
         attempt.use.peak.CopyFrom(ResourceUse(**self.peak))
         for key, peak in self.node_peaks.items():
             attempt.use.ray_nodes[key].peak.CopyFrom(ResourceUse(**peak))
-        for rank, worker in self.workers.items():
+
+    def store_workers(self, records: Iterable[WorkerRecord]) -> None:
+        for record in records:
+            if (worker := self.workers.get(record.worker.world_rank)) is None:
+                continue
             use = WorkerUse(
                 peak=ResourceUse(**worker.peak),
                 watched_seconds=worker.watched_seconds,
@@ -93,7 +104,7 @@ class Gauge:
                 busiest_cpu_cores=worker.busiest_cpu_cores,
                 gpu_uuids=worker.gpu_uuids,
             )
-            workers[rank].use.CopyFrom(use)
+            record.use.CopyFrom(use)
 
     def _worker(self, rank: int) -> WorkerGauge:
         if rank not in self.workers:

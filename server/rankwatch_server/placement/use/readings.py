@@ -17,40 +17,42 @@ Figures = dict[str, Any]
 """The fields of a ResourceUse that are known. A dict is several times quicker to work on."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reading:
     """What was not seen has no entry."""
 
     workers: dict[int, Figures] = field(default_factory=dict)
     ray_nodes: dict[str, Figures] = field(default_factory=dict)
-    total: Figures = field(default_factory=dict)
     gpu_uuids: dict[int, list[str]] = field(default_factory=dict)
     throttled_shares: dict[str, float] = field(default_factory=dict)
     """By Ray node."""
+    heard_at: dict[str, int] = field(default_factory=dict)
+    """By node, when the sample that was read had come, in milliseconds."""
+    is_whole: bool = True
+
+    @property
+    def total(self) -> Figures:
+        return _added(list(self.ray_nodes.values())) if self.is_whole and self.ray_nodes else {}
 
 
-def take_reading(workers: Sequence[Worker], nodes: Mapping[str, Node]) -> Reading:
-    reading = Reading()
+def add_to_reading(reading: Reading, workers: Sequence[Worker], nodes: Mapping[str, Node]) -> None:
+    """The workers of one Ray node must come in one call."""
     gpus: dict[int, list[Device]] = {}
     for node_id, residents in grouped(workers, lambda worker: worker.node_id).items():
         node = nodes.get(node_id)
         if node is not None and node.state == NODE_STATE_ONLINE:
             _read_node(node, residents, reading, gpus)
-    is_whole = True
     for ray_node_id, residents in grouped(workers, lambda worker: worker.ray_node_id).items():
         seen = [worker.world_rank for worker in residents if worker.world_rank in reading.workers]
         if len(seen) < len(residents) and any(
             w.world_rank not in reading.workers and not w.HasField("exit") for w in residents
         ):
-            is_whole = False
+            reading.is_whole = False
         elif seen:
             figures = _added([reading.workers[rank] for rank in seen])
             # Workers with a fraction of a GPU each report the whole of it.
             shared = {device.uuid: device for rank in seen for device in gpus.get(rank, ())}
             reading.ray_nodes[ray_node_id] = figures | _of_devices(shared.values())
-    if is_whole and reading.ray_nodes:
-        reading.total.update(_added(list(reading.ray_nodes.values())))
-    return reading
 
 
 def grouped(workers: Iterable[Worker], key: Callable[[Worker], str]) -> dict[str, list[Worker]]:
@@ -60,9 +62,15 @@ def grouped(workers: Iterable[Worker], key: Callable[[Worker], str]) -> dict[str
     return dict(groups)
 
 
+def heard_at(node: Node) -> int:
+    heard = node.last_seen_time
+    return heard.seconds * 1000 + heard.nanos // 1_000_000
+
+
 def _read_node(
     node: Node, workers: list[Worker], reading: Reading, gpus: dict[int, list[Device]]
 ) -> None:
+    reading.heard_at[node.id] = heard_at(node)
     own: dict[int, Process] = {}
     children: dict[int, list[Process]] = {node_pid(worker): [] for worker in workers}
     for process in node.processes:

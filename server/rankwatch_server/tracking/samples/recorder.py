@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, NODE_STATE_ONLINE, Node
-from rankwatch_server.placement.use.readings import Reading
+from rankwatch_server.placement.use.readings import Reading, heard_at
 from rankwatch_server.store.blocks import BLOCK_POINTS, Block
 from rankwatch_server.store.database import Database
 from rankwatch_server.store.samples import Subject
+from rankwatch_server.tracking import looks
 from rankwatch_server.tracking.family import TrackedAttempt
 from rankwatch_server.tracking.samples import figures
 from rankwatch_server.tracking.samples.backlog import Backlog
@@ -68,8 +69,10 @@ class Recorder:
 
     def take_workers(self, attempts: Collection[TrackedAttempt]) -> None:
         """Given all that are under way, just after their use was read. The others have ended."""
-        turns = math.ceil(sum(len(it.workers) for it in attempts) / WORKERS_PER_TURN) or 1
-        turn, longest = next(self._worker_rounds) % turns, turns * GAP_SECONDS * 1000
+        crowd = sum(len(attempt.workers) for attempt in attempts)
+        turns = looks.period(crowd, WORKERS_PER_TURN)
+        longest = max(turns, looks.period(crowd, looks.USE_RANKS_A_SECOND)) * GAP_SECONDS * 1000
+        turn = next(self._worker_rounds) % turns
         before, self._of_workers = self._of_workers, {}
         for attempt in attempts:
             key = attempt.record.attempt.run_id, attempt.record.attempt.number
@@ -87,7 +90,7 @@ class Recorder:
             await asyncio.sleep(WATCH_SECONDS)
 
     def _take_node(self, node: Node, track: Track | None, longest: float) -> None:
-        time = _heard_at(node)
+        time = heard_at(node)
         if track and track.last_time == time:
             return
         values, uuids = figures.node_values(node)
@@ -105,7 +108,7 @@ class Recorder:
         reading: Reading,
         longest: float,
     ) -> None:
-        crew, times = self._of_workers[key], dict[str, int]()
+        crew, times = self._of_workers[key], reading.heard_at
         for rank in ranks:
             track = crew.get(rank)
             if (seen := reading.workers.get(rank)) is None:
@@ -113,9 +116,9 @@ class Recorder:
                     track.is_broken = True
                 continue
             worker = attempt.workers[rank].worker
-            if (node_id := worker.node_id) not in times:
-                times[node_id] = _heard_at(self._nodes[node_id])
-            if track and track.last_time == times[node_id]:
+            if (node_id := worker.node_id) not in times or (
+                track and track.last_time == times[node_id]
+            ):
                 continue
             uuids = reading.gpu_uuids.get(rank, ())
             if not track or not track.room or track.gpu_uuids != uuids:
@@ -131,8 +134,3 @@ class Recorder:
             return Track(subject, layout, uuids, BLOCK_POINTS - next(self._begun) % BLOCK_POINTS)
         self.backlog.tracks.append(done)
         return Track(subject, layout, uuids, BLOCK_POINTS, done.last_time, done.is_broken)
-
-
-def _heard_at(node: Node) -> int:
-    heard = node.last_seen_time
-    return heard.seconds * 1000 + heard.nanos // 1_000_000

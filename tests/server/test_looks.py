@@ -1,0 +1,103 @@
+"""What changes when the server watches very many ranks, and what must not."""
+
+import asyncio
+import resource
+import sqlite3
+
+import psutil
+import pytest
+
+from rankwatch_protos.v1.records_pb2 import WorkerRecord
+from rankwatch_protos.v1.run_service_pb2 import Event
+from rankwatch_server.store import rows
+from rankwatch_server.store.schema import migrate
+from rankwatch_server.tracking import looks
+from tests.placement.use_rig import GIB, Rig
+from tests.server.harness import TunedServer
+
+
+def counting(done, steps=3):
+    for step in range(steps):
+        if step:
+            yield
+        done.append(step)
+    return True
+
+
+def test_a_look_of_one_part_ends_at_once():
+    done, changes = [], []
+    looks.Looks().take("a", counting(done, 1), lambda: True, lambda: changes.append(1))
+    assert (done, changes) == ([0], [1])
+
+
+def test_a_long_look_lets_others_in_and_is_not_begun_twice():
+    async def main():
+        under_way, done, ended = looks.Looks(), [], asyncio.Event()
+        for _ in range(2):
+            under_way.take("a", counting(done), lambda: True, ended.set)
+        assert done == [0]
+        await ended.wait()
+        assert done == [0, 1, 2]
+
+    asyncio.run(main())
+
+
+def test_a_look_is_dropped_once_its_attempt_has_ended():
+    async def main():
+        done, asked = [], asyncio.Event()
+        looks.Looks().take("a", counting(done), asked.set, pytest.fail)
+        await asked.wait()
+        await asyncio.sleep(0)
+        assert done == [0]
+        assert len(asyncio.all_tasks()) == 1
+
+    asyncio.run(main())
+
+
+def test_parts_split_no_group():
+    assert list(looks.in_parts([[1, 2], [3, 4], [5], [6]], 3)) == [[1, 2, 3, 4], [5, 6]]
+
+
+def test_a_run_in_many_parts_is_read_as_a_whole():
+    homes = [name for name in "abcdefgh" for _ in range(80)]
+    rig = Rig(homes).use(cores=1, memory=GIB).use(639, cores=3, memory=GIB).watch(2)
+    placement = rig.end().placement()
+    assert (placement.peak.cpu_cores, placement.workers[639].peak.cpu_cores) == (642, 3)
+    assert [node.peak.cpu_cores for node in placement.nodes] == [80] * 7 + [82]
+
+
+def test_in_a_crowd_use_is_read_less_often_and_all_the_time_still_counts():
+    rig = Rig("a", cpus=2).use(cores=6)
+    rig.tracked.crowd = 16_384
+    rig.watch().use(cores=9).watch(30).use(cores=6).watch(130)
+    (gauge,) = rig.attempt.watch.gauge.workers.values()
+    assert (gauge.peak["cpu_cores"], gauge.watched_seconds) == (6, 160)
+    assert rig.kinds == ["OVER_REQUEST"]
+
+
+def test_joined_statements_store_the_same():
+    workers = [
+        WorkerRecord(worker={"run_id": "r", "world_rank": n % 400, "pid": n}) for n in range(500)
+    ]
+    events = [rows.add_event(Event(worker=record.worker), "", "r") for record in workers]
+    deletes = [("DELETE FROM workers WHERE rank = ?", (rank,)) for rank in (7, 8)]
+    statements, dumps = [*map(rows.put_worker, workers), *events, *deletes], []
+    for version in statements, list(rows.joined(statements)):
+        migrate(db := sqlite3.connect(":memory:"), "test")
+        for statement in version:
+            assert len(statement[1]) <= 999
+            db.execute(*statement)
+        dumps.append(list(db.iterdump()))
+    assert dumps[0] == dumps[1]
+    assert len(version) < 10
+
+
+def test_the_server_takes_more_agents_than_the_soft_limit_on_files(tmp_path):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(512, soft), hard))
+    try:
+        with TunedServer(tmp_path) as server:
+            limits = psutil.Process(server.process.pid).rlimit(resource.RLIMIT_NOFILE)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    assert limits == (hard, hard)
