@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 GENERATOR := .tools/generator
 BASELINE := protos/baseline.binpb
 
-.PHONY: help demo test test-browser test-cluster test-compat chaos bench-faults bench-plan bench-timelines bench-dashboard lint format generate api-baseline install clean
+.PHONY: help demo test test-browser test-cluster test-compat chaos bench bench-faults bench-plan bench-timelines bench-dashboard lint format generate api-baseline install clean
 
 help:
 	@echo "make demo      set up, then train a model, kill a rank and show the verdict"
@@ -13,6 +13,7 @@ help:
 	@echo "make test-cluster  as root, real Ray on three hosts made of namespaces"
 	@echo "make test-compat   fresh installs, the oldest supported Ray and protobuf 4"
 	@echo "make chaos     kill the server and agents 100 times under load, and check that nothing is lost"
+	@echo "make bench     the server under 128 to 2,048 simulated nodes, beside a bare gRPC server"
 	@echo "make bench-faults  as root, inject real faults and score the verdicts beside stock Ray"
 	@echo "make bench-plan    time plans on a simulated cluster of 2,048 nodes"
 	@echo "make bench-timelines  measure what the history behind the charts costs"
@@ -49,6 +50,9 @@ bench-plan: install
 
 bench-timelines: install
 	$(BIN)/python -m benchmarks.timelines
+
+bench: install
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 bench-dashboard: install
 	$(BIN)/python -m benchmarks.dashboard $(ARGS)

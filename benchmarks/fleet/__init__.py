@@ -69,6 +69,10 @@ class Fleet:
         """How many have been sent. A starved fleet sends fewer than one a second for each node."""
         return int(self._ask(["sample_count"]))
 
+    def report_count(self) -> int:
+        """How many the latest run has made."""
+        return int(self._ask(["report_count"]))
+
     def _ask(self, request: object) -> Any:
         assert self.process.stdin is not None
         assert self.process.stdout is not None

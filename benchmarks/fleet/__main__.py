@@ -9,6 +9,8 @@ import traceback
 from collections.abc import Coroutine
 from typing import Any
 
+import uvloop
+
 from benchmarks.fleet.cluster import Cluster
 from benchmarks.fleet.shape import Shape
 from rankwatch_protos.channels import Endpoint
@@ -43,4 +45,4 @@ async def main() -> None:
 if __name__ == "__main__":
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    asyncio.run(main())
+    uvloop.run(main())

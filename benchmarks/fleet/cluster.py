@@ -26,7 +26,7 @@ class Cluster:
         self._hosts = [Host(shape, number) for number in range(shape.nodes)]
         self._links = [Link(endpoint, host.id, host.name) for host in self._hosts]
         self._training: Training | None = None
-        self._samples = 0
+        self._samples = self._reports = 0
 
     async def connect(self) -> None:
         gate = asyncio.Semaphore(CONNECTING_AT_ONCE)
@@ -73,6 +73,9 @@ class Cluster:
     async def silence(self, node: int) -> None:
         self._hosts[node].is_silent = True
 
+    async def report_count(self) -> int:
+        return self._reports
+
     async def sample_count(self) -> int:
         return self._samples
 
@@ -97,6 +100,6 @@ class Cluster:
         number = 0
         while self._training is training:
             if training.steps >= number + 1 and training.hung_rank is None:
-                number += 1
+                self._reports = number = number + 1
                 await self._links[0].send([self._journals.report(number)])
             await asyncio.sleep(REPORT_SECONDS)
