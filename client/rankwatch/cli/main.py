@@ -1,5 +1,7 @@
 """The command group, and what becomes of errors."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -8,25 +10,9 @@ from typing import Any
 import click
 
 from rankwatch import errors
-from rankwatch.cli import (
-    daemons,
-    dashboard,
-    doctor,
-    explain,
-    export,
-    gpus,
-    jobs,
-    placement,
-    plan,
-    queries,
-    recovery,
-    stacks,
-    submit,
-    tokens,
-)
+from rankwatch.cli.catalog import SECTIONS, Commands
 from rankwatch.cli.common import Exit, connection_options
-from rankwatch.cli.completion.command import completion
-from rankwatch.cli.top.command import top
+from rankwatch.cli.completion import command as _  # noqa: F401  Teaches click our completion.
 from rankwatch_protos.wording.text import clean
 
 EXITS: dict[type[errors.RankwatchError], Exit] = {
@@ -35,29 +21,6 @@ EXITS: dict[type[errors.RankwatchError], Exit] = {
     errors.AlreadyExists: Exit.BAD_INPUT,
     errors.LimitExceeded: Exit.BAD_INPUT,
     errors.DeadlineExceeded: Exit.TIMED_OUT,
-}
-SECTIONS = {
-    "Start": [daemons.demo, daemons.up, daemons.server, daemons.agent, tokens.token, completion],
-    "Launch": [doctor.doctor, plan.plan, submit.submit, jobs.wait, jobs.stop],
-    "Ask": [
-        queries.why,
-        top,
-        dashboard.dashboard,
-        explain.explain,
-        export.export,
-        queries.ranks,
-        placement.placement,
-        stacks.stacks,
-        stacks.profile,
-        queries.logs,
-        queries.metrics,
-        queries.nodes,
-        gpus.gpus,
-        queries.jobs,
-        queries.runs,
-        queries.failures,
-    ],
-    "Recover": [recovery.quarantine, recovery.actions],
 }
 
 
@@ -69,14 +32,15 @@ class Sections(click.Group):
             os._exit(Exit.PIPE_CLOSED)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in SECTIONS.items():
+        for title, names in SECTIONS.items():
+            commands = [self.commands[name] for name in names]
             with formatter.section(title):
                 formatter.write_dl([(f"{c.name:10}", c.get_short_help_str(68)) for c in commands])
 
 
 @click.group(
     cls=Sections,
-    commands=[command for commands in SECTIONS.values() for command in commands],
+    commands=Commands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="rankwatch", message="rankwatch %(version)s")
@@ -92,6 +56,7 @@ def rankwatch() -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Spares the exit its passes over all that was imported.
     logging.basicConfig(format="%(message)s")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
