@@ -13,7 +13,7 @@ help:
 	@echo "make test-cluster  as root, real Ray on three hosts made of namespaces"
 	@echo "make test-compat   fresh installs, the oldest supported Ray and protobuf 4"
 	@echo "make chaos     kill the server and agents 100 times under load, and check that nothing is lost"
-	@echo "make bench     the server under 128 to 2,048 simulated nodes, beside a bare gRPC server"
+	@echo "make bench     what rankwatch costs a job and a node, and the server at 16,384 simulated ranks"
 	@echo "make bench-faults  as root, inject real faults and score the verdicts beside stock Ray"
 	@echo "make bench-plan    time plans on a simulated cluster of 2,048 nodes"
 	@echo "make bench-timelines  measure what the history behind the charts costs"
@@ -42,6 +42,9 @@ test-compat: install
 chaos: install
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
 
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
+
 bench-faults: install
 	$(BIN)/python -m benchmarks.faults $(ARGS)
 
@@ -50,9 +53,6 @@ bench-plan: install
 
 bench-timelines: install
 	$(BIN)/python -m benchmarks.timelines
-
-bench: install
-	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 bench-dashboard: install
 	$(BIN)/python -m benchmarks.dashboard $(ARGS)

@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import psutil
 
 import rankwatch
 from benchmarks.chaos import job
 from benchmarks.chaos.node import START_LINE
 from tests.server.harness import Api
 from tests.support.daemons import Daemon, Server, variables_for
+from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -54,6 +56,11 @@ class Node:
     def is_linked(self) -> bool:
         """Whether its latest agent has reached the server."""
         return "linked to" in self._log.read_text(errors="replace").rpartition(START_LINE)[2]
+
+    def agent(self) -> psutil.Process:
+        wait_for(lambda: self._log.exists() and self.is_linked, what="the agent's link")
+        family = psutil.Process(self._process.pid).children(recursive=True)
+        return next(process for process in family if "--node-name" in process.cmdline())
 
     def tell(self, order: str) -> None:
         assert self._process.stdin is not None

@@ -2,16 +2,16 @@
 
 import argparse
 import os
-import signal
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.dashboard.timing import cpu_seconds, time_load, time_refresh
+from benchmarks import targets
+from benchmarks.dashboard.timing import time_load, time_refresh
 from benchmarks.fleet import Fleet, Shape
+from benchmarks.usage import cpu_seconds
 from rankwatch import FindingKind
 from tests.dashboard.browsing import chromium, tab
 from tests.support.daemons import Server
@@ -72,9 +72,8 @@ def _median(records: list[Any], name: str) -> float:
     return float(statistics.median(getattr(record, name) for record in records))
 
 
-def main() -> int:
+def main() -> None:
     arguments = parse_arguments()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the server is ended too.
     shape = Shape(arguments.nodes)
     print(f"{shape.ranks} simulated ranks on {shape.nodes} nodes; {os.cpu_count()} cores")
     with (
@@ -98,9 +97,8 @@ def main() -> int:
         wait_for(lambda: client.get_run(run_id).settled, PATIENCE_SECONDS, "the run to settle")
         failed = report_pages(server, run_id, "failed", shape.ranks, arguments.loads)
     is_met = max(running, failed) <= TARGET_MILLISECONDS
-    print(f"the target of {TARGET_MILLISECONDS} ms is {'met' if is_met else 'MISSED'}")
-    return int(not is_met)
+    print(targets.judge(f"at most {TARGET_MILLISECONDS} ms", is_met))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    targets.run(main)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
-
 # The second frame begins once the first has been drawn.
 NOTE_PAINT = """
 const afterPaint = () => new Promise((done) =>
@@ -56,8 +54,3 @@ def time_load(page: Any, path: str, ranks: int) -> Load:
 def time_refresh(page: Any) -> Refresh:
     """The first after `time_load`."""
     return Refresh(*page.evaluate(REFRESH))
-
-
-def cpu_seconds(pid: int) -> float:
-    times = psutil.Process(pid).cpu_times()
-    return float(times.user + times.system)

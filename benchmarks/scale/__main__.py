@@ -10,6 +10,7 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from benchmarks import targets
 from benchmarks.fleet import Fleet, Shape
 from benchmarks.scale import upsets
 from benchmarks.scale.bare import bare_server
@@ -23,6 +24,7 @@ from tests.support.daemons import Server
 # Until the first look at every rank has been stored.
 WARM_UP_SECONDS = 15
 BARE_SECONDS = 30
+TARGET_NODES = 2048
 HEADINGS = "nodes  server     samples/s  CPU   MiB  p50 ms  p99 ms  the fleet's CPU"
 
 
@@ -47,6 +49,19 @@ def show(shape: Shape, name: str, steady: Steady) -> None:
         f"{steady.percentile(0.99):8.1f}{steady.fleet_cores:7.0%}",
         flush=True,
     )
+
+
+def compare(ours: Steady, bare: Steady, *, is_judged: bool) -> None:
+    cost = ours.cores / ours.samples_a_second / (bare.cores / bare.samples_a_second)
+    delay = ours.percentile(0.99) / bare.percentile(0.99)
+    print(f"       CPU for each sample {cost:.2f}x, p99 {delay:.1f}x")
+    goals = {
+        "CPU at most 2x, within one core": cost <= 2 and ours.cores <= 1,
+        "at most 500 MiB": ours.memory_bytes <= 500 * MIB,
+        "p99 at most 3x, or under 100 ms": delay <= 3 or ours.percentile(0.99) < 100,
+    }
+    for goal in goals.items() if is_judged else ():
+        print("      ", targets.judge(*goal))
 
 
 def load_bare(shape: Shape, seconds: float) -> Steady:
@@ -79,9 +94,7 @@ def load_server(shape: Shape, seconds: float, bare: Steady) -> None:
             server.process.pid, fleet, lambda: stub.ListWorkers(request, metadata=metadata), seconds
         )
         show(shape, "rankwatch", steady)
-        cost = steady.cores / steady.samples_a_second / (bare.cores / bare.samples_a_second)
-        delay = steady.percentile(0.99) / bare.percentile(0.99)
-        print(f"       CPU for each sample {cost:.2f}x, p99 {delay:.1f}x")
+        compare(steady, bare, is_judged=shape.nodes == TARGET_NODES)
         for upset in (upsets.restart, upsets.death):
             print(f"       {upset.__name__}: {upset(server, client, fleet, run_id)}", flush=True)
 
@@ -95,4 +108,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    targets.run(main)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from benchmarks.dashboard.timing import cpu_seconds
 from benchmarks.fleet import Fleet
+from benchmarks.usage import cpu_seconds
 
 PROBE_SECONDS = 0.2
 

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from benchmarks import targets
 from benchmarks.fleet import Fleet
 from rankwatch import Cause, Client, NodeState
 from tests.support.daemons import run_cli
@@ -39,7 +40,8 @@ def restart(server: Any, client: Client, fleet: Fleet, run_id: str) -> str:
     is_whole = numbers == list(range(1, made + 2))
     return (
         f"all current after {seconds:.1f} s; {len(false_failures)} false failures; "
-        f"reports {'all stored once' if is_whole else 'LOST OR DOUBLED'}"
+        f"reports {'all stored once' if is_whole else 'LOST OR DOUBLED'}\n       "
+        + targets.judge("within 30 s, whole", seconds <= 30 and is_whole and not false_failures)
     )
 
 
@@ -61,5 +63,8 @@ def death(server: Any, client: Client, fleet: Fleet, run_id: str) -> str:
     lines = run_cli(server.home, "why", run_id).stdout.splitlines()
     return (
         f"culprit named after {named:.1f} s; settled after {settled:.1f} s, "
-        f"{'rightly' if is_right else 'WRONGLY'}; `why` has {len(lines)} lines"
+        f"{'rightly' if is_right else 'WRONGLY'}; `why` has {len(lines)} lines\n       "
+        + targets.judge(
+            "right within 2 s, in 24 lines", is_right and named <= 2 and len(lines) <= 24
+        )
     )

@@ -34,7 +34,8 @@ def list_sessions(
 def list_jobs(db: sqlite3.Connection, request: job_pb2.ListJobsRequest) -> job_pb2.ListJobsResponse:
     rows = Select("jobs").among("state", request.states).equal("session_id", request.session_id)
     rows.since(request.since_time).holding(request.search, "id", "name")
-    page, token = rows.page(db, JobRecord, request, "position", descending=True)
+    by_index = bool(request.states or request.session_id or request.since_time.seconds)
+    page, token = rows.newest(db, JobRecord, request, by_index=by_index)
     return job_pb2.ListJobsResponse(jobs=[record.job for record in page], next_page_token=token)
 
 
@@ -42,7 +43,8 @@ def list_runs(db: sqlite3.Connection, request: pb.ListRunsRequest) -> pb.ListRun
     rows = Select("runs").among("state", request.states).equal("session_id", request.session_id)
     rows.since(request.since_time).holding(request.search, "id", "name", "job_id")
     rows.equal("job_id", request.job_id and get_job(db, request.job_id).id)
-    page, token = rows.page(db, RunRecord, request, "position", descending=True)
+    by_index = bool(request.states or request.session_id or request.since_time.seconds)
+    page, token = rows.newest(db, RunRecord, request, by_index=by_index)
     return pb.ListRunsResponse(runs=[record.run for record in page], next_page_token=token)
 
 
@@ -92,7 +94,7 @@ def list_failures(
     rows.equal("job_id", request.job_id and get_job(db, request.job_id).id)
     if request.HasField("attempt"):
         rows.where("attempt = ?", request.attempt)
-    page, token = rows.page(db, Failure, request, "position", descending=True)
+    page, token = rows.newest(db, Failure, request, by_index=bool(request.since_time.seconds))
     return pb.ListFailuresResponse(failures=page, next_page_token=token)
 
 

@@ -1,9 +1,10 @@
 """Pages. A token holds the last key, so rows that are added meanwhile shift nothing."""
 
 import base64
+import contextlib
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from google.protobuf.message import Message
@@ -18,6 +19,7 @@ M = TypeVar("M", bound=Message)
 DEFAULT_PAGE_SIZE = 100
 # gRPC clients refuse a message of over 4 MiB by default.
 PAGE_BYTES = 2 << 20
+NEAR_PAGES = 10
 
 
 class PageRequest(Protocol):
@@ -124,6 +126,34 @@ class Select:
             return take_page(request, (item for item in items if keep is None or keep(item[1])))
         finally:
             rows.close()
+
+    def newest(
+        self, db: sqlite3.Connection, kind: type[M], request: PageRequest, *, by_index: bool
+    ) -> tuple[list[M], str]:
+        """A page by falling position. `by_index` says that a filter has an index ordered by time.
+
+        For such a filter SQLite would sort every match or read every row. Here common rows fill
+        the page from those nearby, and only rare ones are looked up in the index.
+        """
+        if not by_index:
+            return self.page(db, kind, request, "position", descending=True)
+        if after := read_token(request, int):
+            top = after[0] - 1
+        else:
+            top = db.execute(f"SELECT max(position) FROM {self._table}").fetchone()[0] or 0
+        with contextlib.closing(self._falling(db, top, NEAR_PAGES * page_size(request))) as rows:
+            return take_page(request, ((row[1:], kind.FromString(row[0])) for row in rows))
+
+    def _falling(self, db: sqlite3.Connection, top: int, near: int) -> Generator[Any, None, None]:
+        conditions, edge = " AND ".join(self._conditions), max(0, top - near)
+        matches = f"SELECT position FROM {self._table} WHERE {conditions} AND +position <= {edge}"
+        for source in (
+            f"NOT INDEXED WHERE {conditions} AND position > {edge} AND position <= {top}",
+            f"WHERE position IN ({matches})",
+        ):
+            query = f"SELECT body, position FROM {self._table} {source} ORDER BY position DESC"
+            with contextlib.closing(db.execute(query, self._values)) as rows:
+                yield from rows
 
     def _query(self, columns: str, order: str) -> str:
         conditions = " AND ".join(self._conditions)

@@ -15,7 +15,7 @@ from rankwatch_server.diagnosis.pace.goodput import count_goodput, paused_second
 from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.store.rows import microseconds
 from rankwatch_server.tracking import run_state
-from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
+from rankwatch_server.tracking.family import TrackedRun
 from rankwatch_server.tracking.looks import Look, finish
 from rankwatch_server.tracking.pace_attempt import AttemptPace, stalled_seconds
 
@@ -32,7 +32,7 @@ class PaceWatch:
         """Begun about once a second for a run that has not ended."""
         self._nodes, attempt, run_id = case.nodes, tracked.latest, tracked.record.run.id
         changed = self._let_go(tracked, moment)
-        if attempt is None or not attempt.workers or _is_over(tracked, attempt):
+        if attempt is None or not attempt.workers or run_state.is_over(tracked, attempt):
             return changed
         if run_id not in self._attempts:
             if not attempt.record.attempt.HasField("start_time"):
@@ -41,7 +41,7 @@ class PaceWatch:
         if moment < (pace := self._attempts[run_id]).next_look:
             return changed
         # How ranks wait while they end is not how they trained.
-        is_whole = not case.stopped and not any(map(_has_failed, case.workers))
+        is_whole = not case.stopped and not any(map(_has_ended_or_raised, case.workers))
         return (yield from pace.take(case, moment, judge=is_whole)) or changed
 
     def keep_only(self, run_ids: Collection[str]) -> None:
@@ -74,7 +74,7 @@ class PaceWatch:
     def _let_go(self, tracked: TrackedRun, moment: float) -> bool:
         """Stores the last word of an attempt that has ended."""
         pace = self._attempts.get(tracked.record.run.id)
-        if pace is None or not _is_over(tracked, pace.attempt):
+        if pace is None or not run_state.is_over(tracked, pace.attempt):
             return False
         case = Case(workers=pace.attempt.in_rank_order(), nodes=self._nodes)
         finish(pace.take(case, moment, judge=False))
@@ -103,10 +103,5 @@ def _records(tracked: TrackedRun) -> list[AttemptRecord]:
     return [attempt.record for _, attempt in sorted(tracked.attempts.items())]
 
 
-def _is_over(tracked: TrackedRun, attempt: TrackedAttempt) -> bool:
-    has_ended = attempt.record.HasField("ending") or tracked.record.run.state in run_state.ENDED
-    return has_ended or attempt is not tracked.latest
-
-
-def _has_failed(record: WorkerRecord) -> bool:
+def _has_ended_or_raised(record: WorkerRecord) -> bool:
     return record.worker.HasField("exception") or record.worker.HasField("exit")

@@ -64,6 +64,11 @@ def derive_run(tracked: TrackedRun, dossier: Dossier, *, out_of_sight: bool) -> 
     return list(failures.values())
 
 
+def is_over(tracked: TrackedRun, attempt: TrackedAttempt) -> bool:
+    has_ended = attempt.record.HasField("ending") or tracked.record.run.state in ENDED
+    return has_ended or attempt is not tracked.latest
+
+
 def has_all_evidence(tracked: TrackedRun) -> bool:
     workers = tracked.latest.workers.values() if tracked.latest else ()
     ended = tracked.record.HasField("ending") or tracked.record.run.controller.HasField("exit")

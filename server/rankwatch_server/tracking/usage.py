@@ -32,7 +32,7 @@ _latest_survey = Survey(Cluster(()))
 def watch_usage(tracked: TrackedRun, case: Case, cluster: Cluster | None, moment: float) -> Look:
     """Begun about once a second for a run that has not ended."""
     attempt = tracked.latest
-    if attempt is None or not attempt.workers or _is_over(tracked, attempt):
+    if attempt is None or not attempt.workers or run_state.is_over(tracked, attempt):
         return False
     watch = attempt.watch or _begin(tracked, attempt)
     if moment < watch.next_look:
@@ -60,7 +60,7 @@ def catch_up_usage(
     """Called between deriving a run and saving it: an attempt can end, or all but begin and end,
     between two watches."""
     for attempt in tracked.attempts.values():
-        if (attempt.watch or _was_missed(attempt)) and _is_over(tracked, attempt):
+        if (attempt.watch or _was_missed(attempt)) and run_state.is_over(tracked, attempt):
             watch = attempt.watch or _begin(tracked, attempt)
             workers = [record.worker for record in attempt.in_rank_order()]
             # A last reading of a large attempt would hold up its verdict.
@@ -95,11 +95,6 @@ def _survey(cluster: Cluster) -> Survey:
     if _latest_survey.cluster is not cluster:
         _latest_survey = Survey(cluster)
     return _latest_survey
-
-
-def _is_over(tracked: TrackedRun, attempt: TrackedAttempt) -> bool:
-    has_ended = attempt.record.HasField("ending") or tracked.record.run.state in run_state.ENDED
-    return has_ended or attempt is not tracked.latest
 
 
 def _was_missed(attempt: TrackedAttempt) -> bool:

@@ -1,0 +1,1 @@
+"""How lists and `why` slow down as history grows."""

@@ -1,0 +1,1 @@
+"""What rankwatch costs a real job, and how quickly it answers, beside Ray alone."""
