@@ -150,8 +150,9 @@ def open_shell(shell, folder, home):
         "import os, sys\n"
         "if '_RANKWATCH_COMPLETE' not in os.environ and sys.argv[1] != 'completion':\n"
         f"    sys.exit(print(*sys.argv[1:], sep='|', file=open({str(log)!r}, 'a'), flush=True))\n"
-        "from rankwatch.cli import completion, main\n"
-        "completion.remote.DEADLINE_SECONDS = 30\n"
+        "from rankwatch.cli import main\n"
+        "from rankwatch.cli.completion import remote\n"
+        "remote.DEADLINE_SECONDS = 30\n"
         "main.main()\n"
     )
     (programs / "rankwatch").chmod(0o755)

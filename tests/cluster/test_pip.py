@@ -6,7 +6,8 @@ import pytest
 
 from rankwatch import Cause, JobState
 
-pytestmark = pytest.mark.ray
+# Ray copies the whole environment for each job, which takes minutes.
+pytestmark = [pytest.mark.ray, pytest.mark.compat]
 
 WHEEL = "tiny-1.0-py3-none-any.whl"
 FILES = {

@@ -32,8 +32,7 @@ async def test_each_worker_has_its_own_pulse(pair, spool, session_dir):
         pulses = Pulses(watch.table)
         found = await until(beating)
         workers.pop(0).kill()
-        watch.step()
-        assert beating()
+        await until(beating, watch.step)  # It has ended only once all its threads have.
     # The figures are the kernel's for the training thread, which has another id out here.
     kept = procfs.read_scheduling(os.getpid(), os.getpid()) is not None
     assert [pulse.HasField("wake_count") for pulse in found.values()] == [kept] * 2
