@@ -16,6 +16,8 @@ from rankwatch_protos.v1.agent_pb2 import AgentEvent
 # Ray Train's controller takes one report each time it polls.
 REPORT_SECONDS = 2.0
 CONNECTING_AT_ONCE = 32
+# A timer can fire this much too soon, which must not make a second sample.
+EARLY_SECONDS = 0.01
 
 
 class Cluster:
@@ -94,7 +96,8 @@ class Cluster:
         phase = period * host.number / len(self._hosts)
         while not host.is_silent:
             self._samples += link.offer(host.sample(self._training))
-            await asyncio.sleep(period - (time.monotonic() - phase) % period)
+            pause = period - (time.monotonic() - phase) % period
+            await asyncio.sleep(pause + period * (pause < EARLY_SECONDS))
 
     async def _keep_reporting(self, training: Training) -> None:
         number = 0
