@@ -70,7 +70,9 @@ class Original:
         for table, rows in self._rows.items():
             if not rows:
                 continue
-            copies = [{name: ids.get(value, value) for name, value in _cells(row)} for row in rows]
+            copies: list[dict[str, Any]] = [
+                {name: ids.get(value, value) for name, value in _cells(row)} for row in rows
+            ]
             for row, copy in zip(rows, copies, strict=True):
                 copy["body"] = b"".join([parts.get(part, part) for part in row["body"]])
                 if "time" in copy:

@@ -118,7 +118,7 @@ def run(settings: Settings) -> None:
             _allow_all_files()
             # A full collection stalls every stream. It need not walk our modules, nor come often.
             gc.freeze()
-            gc.set_threshold(20_000, 10, 100)
+            gc.set_threshold(5000, 4, 500)
             # The database's threads wait this long for a busy event loop, at each row.
             sys.setswitchinterval(0.001)
             uvloop.run(_serve(settings, ip, tokens, db))

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rankwatch_protos.limits import EVENT_BYTES, EVENTS_PER_SECOND
+from rankwatch_protos.limits import EVENT_BYTES, EVENTS_PER_SECOND, MESSAGE_BYTES
 from rankwatch_protos.v1.agent_pb2 import (
     AgentEvent,
     Command,
@@ -34,6 +36,8 @@ TURN_EVENTS = 100
 # With this many on their way to the disk, an agent waits for it.
 UNSAVED_EVENTS = 2000
 UNREAD_RESPONSES = 10_000
+# Weighing a sample costs half as much as parsing it, and at this pace none can exceed the rate.
+UNWEIGHED_SECONDS = MESSAGE_BYTES / EVENT_BYTES / EVENTS_PER_SECOND
 
 
 @dataclass(eq=False)
@@ -129,13 +133,17 @@ class Links:
     async def _receive(
         self, node_id: str, link: _Link, requests: AsyncIterator[LinkRequest]
     ) -> None:
+        sampled = -math.inf
         async for request in requests:
             if self._links.get(node_id) is not link:
                 return
-            weight = 1 + request.ByteSize() // EVENT_BYTES
             if request.HasField("sample"):
                 self._tracker.take_sample(node_id, request.sample)
-            elif request.HasField("events"):
+                before, sampled = sampled, time.monotonic()
+                if sampled - before > UNWEIGHED_SECONDS:
+                    continue
+            weight = 1 + request.ByteSize() // EVENT_BYTES
+            if request.HasField("events"):
                 link.unsaved += weight
                 await self._take_events(node_id, link, request.events.events)
             elif (waiting := link.asked.get(request.result.id)) and not waiting.done():

@@ -82,7 +82,7 @@ class Pruner:
         may_be_more = True
         while may_be_more:
             may_be_more = False
-            for story in await self._db.read(oldest):
+            for story in await self._db.read_aside(oldest):
                 is_due = story.is_begun or story.last_time < too_old
                 if not (is_due or await self._is_too_large()):
                     may_be_more = False
@@ -112,7 +112,9 @@ class Pruner:
         """Each node's last one before the horizon stays: an export needs its state back then."""
         latest: dict[str, int] = {}
         after = 0
-        while events := await self._db.read(functools.partial(pruning.cluster_events, after=after)):
+        while events := await self._db.read_aside(
+            functools.partial(pruning.cluster_events, after=after)
+        ):
             old = [event for event in events if microseconds(event.event_time) < horizon]
             doomed = [event.sequence for event in old if not event.node.id]
             for event in (event for event in old if event.node.id):
@@ -126,7 +128,7 @@ class Pruner:
             await asyncio.sleep(REST_SECONDS)
 
     async def _is_too_large(self) -> bool:
-        return await self._db.read(used_bytes) > self._size_bytes
+        return await self._db.read_aside(used_bytes) > self._size_bytes
 
     def _complain(self, complaint: str) -> None:
         if complaint and complaint != self._complaint:

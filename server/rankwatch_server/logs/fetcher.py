@@ -38,7 +38,7 @@ class TailFetcher:
     async def fetch(self, wanted: Wanted) -> KeptLog:
         """A file that can't be read now stays as it was kept before. Raises Unreachable."""
         try:
-            source, before = await self._db.read(functools.partial(_look_up, key=wanted.key))
+            source, before = await self._db.read_aside(functools.partial(_look_up, key=wanted.key))
         except ApiError as error:
             return KeptLog(error=str(error))
         files, problem = {file.path: file for file in before.files}, ""

@@ -65,8 +65,8 @@ class LogKeeper:
 
     async def _plan(self) -> None:
         if self._cursor is None:
-            self._cursor = await self._db.read(ledger.find_cursor)
-        statements, cursor = await self._db.read(
+            self._cursor = await self._db.read_aside(ledger.find_cursor)
+        statements, cursor = await self._db.read_aside(
             functools.partial(ledger.plan, cursor=self._cursor)
         )
         if statements:
@@ -78,7 +78,7 @@ class LogKeeper:
             self._refetch_at = time.monotonic() + REFETCH_SECONDS
         idle = {THROUGH_RAY, *self._links.connected} - self._fetching.keys()
         by_node = defaultdict(list)
-        for wanted in await self._db.read(lambda db: ledger.find_owed(db, idle, again=again)):
+        for wanted in await self._db.read_aside(lambda db: ledger.find_owed(db, idle, again=again)):
             by_node[wanted.node_id].append(wanted)
         for node_id, owed in by_node.items():
             self._fetching[node_id] = asyncio.create_task(self._keep(node_id, owed[:LOGS_A_WRITE]))

@@ -36,7 +36,7 @@ COPY = f"""
 async def copy_round(db: Database, fetcher: TailFetcher) -> None:
     """Goes once through all that run, and takes ROUND_SECONDS at least."""
     due, silent = time.monotonic() + ROUND_SECONDS, set()
-    for wanted in await db.read(lambda db: list(_find_running(db))):
+    for wanted in await db.read_aside(lambda db: list(_find_running(db))):
         if wanted.node_id in silent:
             continue
         try:

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +15,9 @@ T = TypeVar("T")
 
 # After a burst, the write-ahead log is cut back to this.
 WAL_BYTES = 16 << 20
+# The event loop stands back this long for a query. Else the query has to win Python's lock from it
+# for each row, and under load takes a hundred times as long.
+HEAD_START_SECONDS = 0.01
 
 
 def used_bytes(db: sqlite3.Connection) -> int:
@@ -40,6 +43,37 @@ def _check_pages(db: sqlite3.Connection) -> None:
         raise sqlite3.DatabaseError("it is damaged")
 
 
+class _Reader:
+    def __init__(self, path: Path, name: str, head_start: float = 0) -> None:
+        self._head_start = head_start
+        self._connection = sqlite3.connect(path, check_same_thread=False)
+        # SQLite's own lower() knows only ASCII.
+        self._connection.create_function("casefold", 1, str.casefold, deterministic=True)
+        self._thread = ThreadPoolExecutor(1, name)
+        self.waiting = 0
+
+    async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        def transact() -> T:
+            self._connection.execute("BEGIN")
+            try:
+                return query(self._connection)
+            finally:
+                self._connection.rollback()
+
+        answer = self._thread.submit(transact)
+        self.waiting += 1
+        try:
+            if self._head_start and self.waiting == 1:
+                wait([answer], self._head_start)
+            return await asyncio.wrap_future(answer)
+        finally:
+            self.waiting -= 1
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._connection.close()
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,13 +93,11 @@ class Database:
                 raise
         except (OSError, sqlite3.Error) as error:
             raise unreadable(path, error) from error
-        self._reader = sqlite3.connect(path, check_same_thread=False)
-        # SQLite's own lower() knows only ASCII.
-        self._reader.create_function("casefold", 1, str.casefold, deterministic=True)
+        self._queries = _Reader(path, "database-read", HEAD_START_SECONDS)
+        self._chores = _Reader(path, "database-chores")
         self.direct = sqlite3.connect(path)
         """For the event loop's own rare reads, which must not let another task in between."""
         self._write_thread = ThreadPoolExecutor(1, "database-write")
-        self._read_thread = ThreadPoolExecutor(1, "database-read")
 
     async def write(self, statements: Iterable[Statement]) -> None:
         """Runs the statements as one transaction."""
@@ -87,18 +119,18 @@ class Database:
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         """Runs a query against one snapshot."""
+        return await self._queries.read(query)
 
-        def transact() -> T:
-            self._reader.execute("BEGIN")
-            try:
-                return query(self._reader)
-            finally:
-                self._reader.rollback()
+    async def read_aside(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        """For the server's own chores, behind which no user should wait."""
+        return await self._chores.read(query)
 
-        return await asyncio.get_running_loop().run_in_executor(self._read_thread, transact)
+    def is_queried(self) -> bool:
+        return self._queries.waiting > 0
 
     def close(self) -> None:
-        self._read_thread.shutdown()
+        self._queries.close()
+        self._chores.close()
         self._write_thread.shutdown()
-        for connection in (self.direct, self._reader, self._writer):
+        for connection in (self.direct, self._writer):
             connection.close()

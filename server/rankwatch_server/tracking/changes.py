@@ -1,6 +1,7 @@
 """Finds what changed in a family since it was last saved, as rows and as events for watchers."""
 
 import copy
+import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,10 +14,11 @@ from rankwatch_protos.v1.run_pb2 import Run
 from rankwatch_protos.v1.run_service_pb2 import Event
 from rankwatch_server.store import rows
 from rankwatch_server.tracking.family import Family, TrackedRun
+from rankwatch_server.tracking.looks import SLICE_RANKS
 
 
 class ChangeFinder:
-    """For one family. Comparing bytes means that no step can forget to mark a change."""
+    """For one family. Comparing contents means that no step can forget to mark a change."""
 
     def __init__(self, family: Family) -> None:
         self._family = family
@@ -26,7 +28,10 @@ class ChangeFinder:
         self._statements: list[rows.Statement] = []
 
     def take(self, runs: Iterable[TrackedRun], *, workers: bool = True) -> list[rows.Statement]:
-        """A run's and a job's own events come last, so that `settled` ends a watcher's stream."""
+        """A run's and a job's own events come last, so that `settled` ends a watcher's stream.
+
+        Without `workers` it looks only at a slice of those whose figures are unsaved.
+        """
         family, runs = self._family, list(runs)
         for tracked in runs:
             self._parts_of(tracked, workers=workers)
@@ -57,8 +62,9 @@ class ChangeFinder:
                 self._statements.append(rows.put_attempt(attempt.record))
                 if self._differs(attempt.record.attempt, "attempt", run_id, number):
                     self._announce(run_id, attempt=attempt.record.attempt)
-            if workers:
-                self._worker_changes(attempt.workers, run_id, number)
+            ranks = attempt.workers.keys() if workers else attempt.unsaved_ranks[:SLICE_RANKS]
+            del attempt.unsaved_ranks[: len(ranks)]
+            self._worker_changes({rank: attempt.workers[rank] for rank in ranks}, run_id, number)
 
     def _worker_changes(
         self, records: Mapping[int, WorkerRecord], run_id: str, number: int
@@ -95,9 +101,9 @@ class ChangeFinder:
             self._announce(run_id, finding=current[key])
 
     def _differs(self, message: Message, *key: object) -> bool:
-        body = message.SerializeToString(deterministic=True)
-        differs = self._seen.get(key) != body
-        self._seen[key] = body
+        digest = hashlib.sha256(message.SerializeToString(deterministic=True)).digest()
+        differs = self._seen.get(key) != digest
+        self._seen[key] = digest
         return differs
 
     def _announce(self, run_id: str, **change: Any) -> None:

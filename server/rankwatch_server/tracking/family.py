@@ -10,7 +10,7 @@ from rankwatch_protos.v1.failure_pb2 import Failure
 from rankwatch_protos.v1.job_pb2 import JOB_STATE_LOST
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.records_pb2 import AttemptRecord, JobRecord, RunRecord, WorkerRecord
-from rankwatch_protos.v1.run_pb2 import RUN_STATE_LOST, Attempt, Report, Worker
+from rankwatch_protos.v1.run_pb2 import RUN_STATE_LOST, RUN_STATE_RUNNING, Attempt, Report, Worker
 from rankwatch_protos.v1.stall_pb2 import Stall
 from rankwatch_server.diagnosis.dossier import Dossier
 from rankwatch_server.placement.use.episodes import Episodes
@@ -38,6 +38,11 @@ class TrackedAttempt:
     """Set while it has workers and has not ended."""
     glimpse: Stall | None = None
     """The latest look at its stall, or at a wait that is still too short to be one."""
+    unsaved_ranks: list[int] = field(default_factory=list)
+    """Those whose figures alone have changed."""
+
+    def note_new_figures(self) -> None:
+        self.unsaved_ranks = list(self.workers)
 
     def worker(self, rank: int) -> WorkerRecord:
         if rank not in self.workers:
@@ -85,6 +90,12 @@ class TrackedRun:
     def dossier(self, job: JobRecord | None, nodes: Mapping[str, Node]) -> Dossier:
         attempts = [(a.record, a.in_rank_order()) for _, a in sorted(self.attempts.items())]
         return Dossier(job, self.record, attempts, nodes)
+
+    @property
+    def is_well(self) -> bool:
+        """Then neither a report nor a figure can change its state or its verdict."""
+        run = self.record.run
+        return run.state == RUN_STATE_RUNNING and not (run.state_details or self.record.non_finite)
 
     @property
     def is_open(self) -> bool:

@@ -20,7 +20,7 @@ from rankwatch_protos.v1.process_pb2 import (
     ExceptionInfo,
 )
 from rankwatch_protos.v1.records_pb2 import JobRecord, RunRecord, Traces, WorkerRecord
-from rankwatch_protos.v1.run_pb2 import RUN_STATE_RUNNING, Report, Run, Worker
+from rankwatch_protos.v1.run_pb2 import Report, Run, Worker
 from rankwatch_server.tracking import outside
 from rankwatch_server.tracking.family import Family, TrackedAttempt, TrackedRun
 from rankwatch_server.tracking.findings import note_unseen_run
@@ -43,11 +43,8 @@ def is_plain_report(family: Family, event: AgentEvent) -> bool:
     if tracked is None or not event.entry.HasField("report") or event.entry.report.non_finite:
         return False
     run, is_hooked = tracked.record.run, not event.subject.HasField("unhooked")
-    is_well = run.state == RUN_STATE_RUNNING and not (
-        run.state_details or tracked.record.non_finite
-    )
     is_controllers = event.subject.role == PROCESS_ROLE_CONTROLLER
-    return is_well and is_controllers and is_hooked and not run.HasField("outside")
+    return tracked.is_well and is_controllers and is_hooked and not run.HasField("outside")
 
 
 def apply_to_family(family: Family, node: Node, event: AgentEvent) -> bool:

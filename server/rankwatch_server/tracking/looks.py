@@ -7,7 +7,8 @@ at once. docs/performance.md says what a longer period changes.
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence, Sized
 from typing import TypeVar
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,10 @@ STORE_SECONDS = 30.0
 PART_RANKS = 64
 SLICE_RANKS = 512
 BREATH_SECONDS = 0.005
+# And so does a glance at this many.
+GLANCE_RANKS = 2048
+# A look gives way to users' queries for no longer than this in all.
+COURTESY_SECONDS = 1.0
 
 
 def period(crowd: int, a_second: int) -> int:
@@ -56,8 +61,22 @@ def in_parts(groups: Iterable[Sequence[T]], size: int = PART_RANKS) -> Iterator[
     yield part
 
 
-def in_slices(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + SLICE_RANKS] for start in range(0, len(items), SLICE_RANKS))
+def in_slices(items: Sequence[T], size: int = SLICE_RANKS) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def pause(items: Sized) -> Steps:
+    """Ends the part, if a pass over these is work enough for one."""
+    if len(items) > SLICE_RANKS:
+        yield
+
+
+def any_of(test: Callable[[T], bool], items: Sequence[T]) -> Generator[None, None, bool]:
+    for part in in_slices(items, GLANCE_RANKS):
+        yield from pause(items)
+        if any(map(test, part)):
+            return True
+    return False
 
 
 def each(parts: Iterable[T], work: Callable[[T], object]) -> Steps:
@@ -80,7 +99,8 @@ def finish(look: Generator[None, None, T]) -> T:
 class Looks:
     """Those that are under way."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_queried: Callable[[], bool] = lambda: False) -> None:
+        self._is_queried = is_queried
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
 
     def take(
@@ -99,9 +119,13 @@ class Looks:
     async def _go_on(
         self, key: Hashable, look: Look, is_wanted: Callable[[], bool], changed: Callable[[], None]
     ) -> None:
+        given_way = 0.0
         while True:
+            began = time.monotonic()
             await asyncio.sleep(BREATH_SECONDS)
-            if not is_wanted() or not _advance(key, look, changed):
+            if given_way < COURTESY_SECONDS and self._is_queried():
+                given_way += time.monotonic() - began
+            elif not is_wanted() or not _advance(key, look, changed):
                 return
 
 

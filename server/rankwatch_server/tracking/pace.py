@@ -16,7 +16,7 @@ from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.store.rows import microseconds
 from rankwatch_server.tracking import run_state
 from rankwatch_server.tracking.family import TrackedRun
-from rankwatch_server.tracking.looks import Look, finish
+from rankwatch_server.tracking.looks import Look, any_of, finish
 from rankwatch_server.tracking.pace_attempt import AttemptPace, stalled_seconds
 
 
@@ -41,7 +41,7 @@ class PaceWatch:
         if moment < (pace := self._attempts[run_id]).next_look:
             return changed
         # How ranks wait while they end is not how they trained.
-        is_whole = not case.stopped and not any(map(_has_ended_or_raised, case.workers))
+        is_whole = not case.stopped and not (yield from any_of(_has_ended_or_raised, case.workers))
         return (yield from pace.take(case, moment, judge=is_whole)) or changed
 
     def keep_only(self, run_ids: Collection[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping, Sequence
 
 from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1 import failure_pb2 as pb
-from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE
+from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
 from rankwatch_protos.v1.pulse_pb2 import Pulse
 from rankwatch_protos.v1.records_pb2 import WorkerRecord
 from rankwatch_server.diagnosis.case import Case
@@ -45,22 +45,22 @@ class AttemptPace:
     def take(self, case: Case, moment: float, *, judge: bool) -> Look:
         """Returns whether there is something to save."""
         period = looks.period(self._run.crowd, looks.PACE_RANKS_A_SECOND)
-        self.next_look, is_large = looks.next_look(moment, period), _is_large(case)
+        self.next_look = looks.next_look(moment, period)
         readings, homes = yield from _read_all(case)
         leaders, record = leading_counts(readings), self.attempt.record
+        yield from looks.pause(readings)
         self.gauge.take(readings, leaders, moment)
+        yield from looks.pause(readings)
         in_stall, stalled = record.HasField("stall"), stalled_seconds(self.attempt)
         self._ledger.take(readings.values(), stalled, period, in_stall=in_stall)
         is_due = moment - self._stored_at >= looks.store_seconds(self._run.crowd)
         if changed := is_due and bool(readings):
             yield from self.store()
             self._stored_at = moment
-        if is_large:
-            yield
+        yield from looks.pause(readings)
         if judge and self._blocks.take(readings, moment):
             self._cohorts.take_block(leaders)
-            if is_large:
-                yield
+            yield from looks.pause(readings)
             changed |= self._judge_stragglers(case, readings, homes) | self._judge_reports()
         return changed
 
@@ -71,6 +71,7 @@ class AttemptPace:
                     record.progress.CopyFrom(progress)
 
         yield from looks.each(looks.in_slices(self.attempt.in_rank_order()), store_some)
+        self.attempt.note_new_figures()
 
     def _judge_stragglers(
         self, case: Case, readings: Mapping[int, Reading], homes: Mapping[int, str]
@@ -115,13 +116,10 @@ def stalled_seconds(attempt: TrackedAttempt) -> float:
     return record.stalled_seconds + latest.seconds - record.stall.seconds
 
 
-def _is_large(case: Case) -> bool:
-    return len(case.workers) > looks.SLICE_RANKS
-
-
 def _read_all(case: Case) -> Generator[None, None, tuple[dict[int, Reading], dict[int, str]]]:
     """The word and the node of each rank that is heard, all as of the call."""
-    nodes = dict(case.nodes) if _is_large(case) else case.nodes
+    # Each of these is let go once it has been read.
+    held = dict(case.nodes) if len(case.workers) > looks.SLICE_RANKS else {}
     pulses: dict[str, dict[int, Pulse]] = {}
     readings, homes = {}, {}
 
@@ -129,9 +127,9 @@ def _read_all(case: Case) -> Generator[None, None, tuple[dict[int, Reading], dic
         for record in records:
             worker = record.worker
             if (node_id := worker.node_id) not in pulses:
-                node = nodes.get(node_id)
+                node = held.pop(node_id, None) or case.nodes.get(node_id)
                 is_heard = node is not None and node.state == NODE_STATE_ONLINE
-                pulses[node_id] = {p.pid: p for p in node.pulses} if node and is_heard else {}
+                pulses[node_id] = _copy_pulses(node) if node and is_heard else {}
             pulse = pulses[node_id].get(node_pid(worker))
             if pulse is not None and (reading := read(pulse)) is not None:
                 rank = worker.world_rank
@@ -139,3 +137,8 @@ def _read_all(case: Case) -> Generator[None, None, tuple[dict[int, Reading], dic
 
     yield from looks.each(looks.in_slices(case.workers), read_some)
     return readings, homes
+
+
+def _copy_pulses(node: Node) -> dict[int, Pulse]:
+    """By pid. The originals would keep their node's whole sample in memory."""
+    return {pulse.pid: pulse for pulse in Node(pulses=node.pulses).pulses}

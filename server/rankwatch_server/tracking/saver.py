@@ -14,8 +14,10 @@ from rankwatch_server.store.rows import Statement
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
-# A batch that took longer to make is followed by a pause as long, in which agents are heard.
+# A batch that took longer to make is followed by a longer pause, in which agents are heard.
 QUICK_SECONDS = 0.05
+PAUSE_FACTOR = 3
+LONGEST_PAUSE_SECONDS = 1.0
 
 
 class Saver:
@@ -68,7 +70,9 @@ class Saver:
                 await asyncio.sleep(RETRY_SECONDS)
                 self.wake()
             elif self._collecting_seconds > QUICK_SECONDS:
-                await asyncio.sleep(self._collecting_seconds)
+                await asyncio.sleep(
+                    min(PAUSE_FACTOR * self._collecting_seconds, LONGEST_PAUSE_SECONDS)
+                )
 
     async def _flush(self) -> None:
         waiters, self._waiters = self._waiters, []

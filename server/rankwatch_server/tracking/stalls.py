@@ -1,7 +1,8 @@
 """Notices when a run stops moving, and stores that as its attempt's stall."""
 
+import math
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rankwatch_protos.clock import now
 from rankwatch_protos.v1.journal_pb2 import OUTCOME_SUCCEEDED
@@ -18,6 +19,7 @@ from rankwatch_server.diagnosis.stalls.sights import View, has_a_pause, look
 from rankwatch_server.diagnosis.stalls.survey import glimpse_of, survey_parting, survey_stall
 from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
+from rankwatch_server.tracking.looks import period
 
 # Storing has the whole run derived again, so new figures alone are stored ever more rarely.
 REFRESH_GROWTH = 1.5
@@ -39,6 +41,7 @@ class _Memory:
     meters: dict[int, Meter] = field(default_factory=dict)
     glimpsed_at: float = 0.0
     next_look: float = 0.0
+    turn: int = 0
 
 
 class StallWatch:
@@ -56,7 +59,7 @@ class StallWatch:
             return False
         timeout = case.job.job.spec.recovery.hang_timeout_seconds
         silence = _shortest_silence(attempt.record)
-        if not (attempt.record.HasField("stall") or silence or has_a_pause(case, timeout)):
+        if not (attempt.record.HasField("stall") or silence or _has_a_pause(case, memory, timeout)):
             memory.meters = {}
             _keep_glimpse(attempt, memory, None, moment)
             return False
@@ -103,6 +106,16 @@ def catch_up_stall(attempt: TrackedAttempt) -> None:
         timed_out(each.worker.exception) or has_died(each) for each in attempt.workers.values()
     ):
         record.stall.CopyFrom(glimpse)
+
+
+def _has_a_pause(case: Case, memory: _Memory, timeout: float) -> bool:
+    """A large run's parts take turns, and one that has a pause keeps the turn."""
+    turns = min(period(len(case.workers), RANKS_A_SECOND), 1 + LONGEST_GAP_SECONDS)
+    size = math.ceil(len(case.workers) / turns)
+    start = memory.turn % turns * size
+    found = has_a_pause(replace(case, workers=case.workers[start : start + size]), timeout)
+    memory.turn += not found
+    return found
 
 
 def _shortest_silence(record: AttemptRecord) -> float:

@@ -23,6 +23,7 @@ from rankwatch_server.tracking.changes import ChangeFinder
 from rankwatch_server.tracking.derive import awaits_the_clock, derive
 from rankwatch_server.tracking.family import Family, TrackedRun, load_job, load_lone_run
 from rankwatch_server.tracking.gpus import GpuWatch
+from rankwatch_server.tracking.looks import Looks
 from rankwatch_server.tracking.nodes import Nodes
 from rankwatch_server.tracking.pace import PaceWatch
 from rankwatch_server.tracking.rosters import Rosters
@@ -38,6 +39,8 @@ TICK_SECONDS = 0.25
 # Past these, a tick is twice as long.
 MANY_NODES = 512
 WATCH_SECONDS = 1.0
+# How many samples are searched for sessions each second.
+SESSION_NODES_A_SECOND = 1024
 # A settled family stays in memory this long, for the exits that trail a job.
 LINGER_SECONDS = 60.0
 
@@ -64,7 +67,14 @@ class Tracker:
         self.gpus = GpuWatch(db.direct, self.unsettled_runs)
         self.pace = PaceWatch()
         self._watcher = Watcher(
-            self.nodes.by_id, self.gpus, self.pace, self.samples, self._cluster_of, self.review
+            self.nodes.by_id,
+            self.gpus,
+            self.pace,
+            self.samples,
+            self._cluster_of,
+            self.review,
+            self._save,
+            Looks(db.is_queried),
         )
         self._jobs: dict[str, Family] = {}
         self._lone_runs: dict[str, Family] = {}
@@ -73,8 +83,8 @@ class Tracker:
         )
         self._finders: dict[Family, ChangeFinder] = {}
         self._touched: dict[Family, None] = {}
-        self._reported: dict[Family, None] = {}
-        """Those whose only news is reports, which change no state and no worker."""
+        self._unsaved: dict[Family, dict[str, TrackedRun]] = {}
+        """The runs whose only news is reports or figures, which change no state."""
         self._statements: list[Statement] = []
         self._ray_view = ("", False)
         self._memory_moved = False
@@ -145,8 +155,9 @@ class Tracker:
         self.review([family for family in self._finders if run_id in family.runs])
 
     def take_sample(self, node_id: str, sample: Node) -> None:
-        trends = (*self.nodes.by_id[node_id].memory_trends, *sample.memory_trends)
-        self._memory_moved = self._memory_moved or any(map(is_pressed, trends))
+        for trends in (self.nodes.by_id[node_id].memory_trends, sample.memory_trends):
+            if trends and any(map(is_pressed, trends)):
+                self._memory_moved = True
         if self.nodes.take_sample(node_id, sample):
             self._review_open()
         if self.gpus.take_sample(sample, time.monotonic()):
@@ -170,21 +181,28 @@ class Tracker:
             if not ingest.apply_to_family(family, self.nodes.by_id[node_id], event):
                 continue
             if is_plain:
-                family.last_evidence, self._reported[family] = time.monotonic(), None
-                self.saver.wake()
+                family.last_evidence = time.monotonic()
+                self._save(family, family.runs[event.subject.run_id])
             else:
                 self.touch(family)
+
+    def _save(self, family: Family, tracked: TrackedRun) -> None:
+        self._unsaved.setdefault(family, {})[tracked.record.run.id] = tracked
+        self.saver.wake()
 
     async def run(self) -> None:
         works = self.saver.run(), self.samples.run(), self._keep_time(), self._watch_runs()
         await asyncio.gather(*works)
 
     async def _keep_time(self) -> None:
+        sessions_due = 0.0
         while True:
-            nodes_moved = self.nodes.age()
-            sessions_moved = self.sessions.age(self.nodes.by_id)
             ray_view = self.sessions.answering, self.sessions.ray_is_long_silent
-            if nodes_moved or sessions_moved or self._memory_moved or ray_view != self._ray_view:
+            has_moved = self.nodes.age() or ray_view != self._ray_view
+            if has_moved or time.monotonic() >= sessions_due:
+                has_moved |= self.sessions.age(self.nodes.by_id)
+                sessions_due = time.monotonic() + len(self.nodes.by_id) / SESSION_NODES_A_SECOND
+            if has_moved or self._memory_moved:
                 self._review_open()
             self._ray_view, self._memory_moved = ray_view, False
             unheld = (family for family in self._finders if family not in self.held_back)
@@ -225,10 +243,10 @@ class Tracker:
         statements += [*self.gpus.take_changes(), *self._statements]
         self._statements = []
         touched, self._touched = self._touched, {}
-        reported, self._reported = self._reported, {}
-        for family in touched | reported:
-            runs = [tracked for tracked in family.runs.values() if tracked.new_reports]
-            for tracked in runs:
+        unsaved, self._unsaved = self._unsaved, {}
+        for family in touched | unsaved:
+            runs = list(unsaved.get(family, {}).values())
+            for tracked in (tracked for tracked in family.runs.values() if tracked.new_reports):
                 # A message frees what was overwritten in it only when it goes as a whole.
                 tracked.record = copy.deepcopy(tracked.record)
             try:
@@ -244,6 +262,9 @@ class Tracker:
                 log.exception("can't derive the state of %s", list(family.runs) or "a job")
                 runs = list(family.runs.values())
             statements += self._finders[family].take(runs, workers=family in touched)
+            for tracked in runs:
+                if any(attempt.unsaved_ranks for attempt in tracked.attempts.values()):
+                    self._save(family, tracked)
         return statements
 
     def _hold_back(self, family: Family) -> None:

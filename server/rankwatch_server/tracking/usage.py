@@ -39,8 +39,8 @@ def watch_usage(tracked: TrackedRun, case: Case, cluster: Cluster | None, moment
         return False
     period = looks.period(tracked.crowd, looks.USE_RANKS_A_SECOND)
     watch.next_look = looks.next_look(moment, period)
+    is_whole = not case.stopped and not (yield from looks.any_of(_is_leaving, case.workers))
     workers = [record.worker for record in case.workers]
-    is_whole = not case.stopped and not any(map(_is_leaving, case.workers))
     is_training = is_whole and attempt.record.attempt.HasField("start_time")
     yield from _read(watch.gauge, workers, case.nodes, moment, period, training=is_training)
     changed = is_due = moment - watch.stored_at >= looks.store_seconds(tracked.crowd)
@@ -85,6 +85,7 @@ def _read(
     parts = looks.in_parts(grouped(workers, lambda worker: worker.ray_node_id).values())
     yield from looks.each(parts, lambda part: add_to_reading(reading, part, nodes))
     gauge.take(reading, moment, period)
+    yield from looks.pause(workers)
     ranks = looks.in_slices(list(reading.workers.keys() | reading.gpu_uuids.keys()))
     yield from looks.each(ranks, lambda part: gauge.take_workers(part, training=training))
 
@@ -157,6 +158,7 @@ def _judge(
     yield from looks.each(
         parts, lambda part: signs.extend(find_over_request(part, case.nodes, watch.gauge))
     )
+    yield from looks.pause(workers)
     signs += find_throttling(workers, case.nodes, watch.gauge)
     if cluster is not None and tracked.latest and _is_placed(tracked.latest, workers):
         signs += find_colocated(tracked.record.run.scaling, workers, _survey(cluster))
@@ -174,6 +176,8 @@ def _store(
     cluster: Cluster | None,
 ) -> Steps:
     yield from looks.each(looks.in_slices(attempt.in_rank_order()), watch.gauge.store_workers)
+    attempt.note_new_figures()
+    yield from looks.pause(workers)
     watch.gauge.store(attempt.record)
     homes = (nodes[key] for key in {worker.node_id for worker in workers} if key in nodes)
     offers: dict[str, Amounts] = {r.id: r.resources for node in homes for r in node.ray_nodes}

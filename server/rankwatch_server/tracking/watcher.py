@@ -29,7 +29,9 @@ class Watcher:
     samples: Recorder
     cluster_of: Callable[[TrackedRun], Cluster | None]
     review: Callable[[list[Family]], None]
-    looks: Looks = field(default_factory=Looks)
+    save: Callable[[Family, TrackedRun], None]
+    """Without deriving it."""
+    looks: Looks
     _waits: WaitWatch = field(default_factory=WaitWatch)
     _stalls: StallWatch = field(default_factory=StallWatch)
 
@@ -63,6 +65,12 @@ class Watcher:
             tracked.has_news = True
             self.review([family])
 
+        def measured() -> None:
+            if tracked.is_well:
+                self.save(family, tracked)
+            else:
+                changed()
+
         def is_wanted() -> bool:
             is_same = attempt is not None and attempt is tracked.latest
             return is_same and _is_going(tracked) and not case.attempt.HasField("ending")
@@ -76,7 +84,7 @@ class Watcher:
                 log.exception("can't watch run %s", run_id)
         for look in (watch_usage, self.gpus.watch_use, self.pace.watch):
             steps = look(tracked, case, cluster, time.monotonic())
-            self.looks.take((run_id, look.__qualname__), steps, is_wanted, changed)
+            self.looks.take((run_id, look.__qualname__), steps, is_wanted, measured)
 
 
 def _is_going(tracked: TrackedRun) -> bool:

@@ -56,7 +56,7 @@ class Gauge:
         self._earlier.update(dict.fromkeys(readings, looks[0] if is_old else None))
         rhythm = next((reading.pulse.beat.rhythm_seconds for reading in readings.values()), 0.0)
         if readings and moment - self._marked >= max(RATE_SECONDS, RATE_STEPS * rhythm):
-            # A pulse keeps its node's whole sample in memory.
+            # Of a mark only the counts are read, and pulses take much memory.
             self._marks.append({rank: Reading(*r[:2], _NO_PULSE) for rank, r in readings.items()})
             self._marked = moment
 

@@ -34,13 +34,12 @@ def covers(room: Amounts, wanted: Amounts) -> bool:
 
 
 def added(parts: Iterable[Resources]) -> Resources:
-    total, custom = Resources(cpus=0), Counter[str]()
+    cpus, gpus, memory, custom = 0.0, 0.0, 0, Counter[str]()
     for part in parts:
-        total.cpus = round(total.cpus + part.cpus, 4)
-        total.gpus = round(total.gpus + part.gpus, 4)
-        total.memory_bytes += part.memory_bytes
+        cpus, gpus, memory = cpus + part.cpus, gpus + part.gpus, memory + part.memory_bytes
         if part.custom:
             custom.update(dict(part.custom))
+    total = Resources(cpus=round(cpus, 4), gpus=round(gpus, 4), memory_bytes=memory)
     total.custom.update({name: round(amount, 4) for name, amount in custom.items()})
     return total
 

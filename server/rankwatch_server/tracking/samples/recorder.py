@@ -19,7 +19,7 @@ from rankwatch_server.tracking.samples.track import Track
 
 WATCH_SECONDS = 1.0
 NODES_PER_TURN = 256
-WORKERS_PER_TURN = 2048
+WORKERS_PER_TURN = 1024
 # Times the number of turns. A longer wait between two points is a gap, whatever its cause.
 GAP_SECONDS = 5.0
 

@@ -48,11 +48,11 @@ class Totals:
 
     async def catch_up(self) -> None:
         firm = int((time.time() - FIRM_SECONDS) * 1e6)
-        statements = await self._db.read(functools.partial(_plan, firm=firm))
+        statements = await self._db.read_aside(functools.partial(_plan, firm=firm))
         if statements:
             await self._db.write(statements)
         if statements or self.counts is None:
-            self.counts = await self._db.read(_read)
+            self.counts = await self._db.read_aside(_read)
 
 
 def _plan(db: sqlite3.Connection, firm: int) -> list[Statement]:
