@@ -1,7 +1,15 @@
 """Times a page in Chromium, by the browser's own clock."""
 
+import contextlib
+import time
 from dataclasses import dataclass
 from typing import Any
+
+import psutil
+
+from tests.support.waiting import wait_for
+
+IDLE_SECONDS = 0.5
 
 # The second frame begins once the first has been drawn.
 NOTE_PAINT = """
@@ -41,8 +49,28 @@ class Refresh:
     """From the last byte until the changed page has been drawn."""
 
 
+def _await_idle_browser() -> None:
+    """With each new window Chromium loads its own interface, for longer than a page takes."""
+    browser = [p for p in psutil.Process().children(recursive=True) if "chrom" in p.name()]
+
+    def used() -> float:
+        total = 0.0
+        for process in browser:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:2])
+        return total
+
+    def is_idle() -> bool:
+        before = used()
+        time.sleep(IDLE_SECONDS)
+        return used() - before < IDLE_SECONDS / 10
+
+    wait_for(is_idle, 60, "Chromium to be idle")
+
+
 def time_load(page: Any, path: str, ranks: int) -> Load:
     page.add_init_script(NOTE_PAINT)
+    _await_idle_browser()
     response = page.goto(path, timeout=120_000)
     load = Load(*page.evaluate(LOAD))
     cells = page.locator("#rank-grid .cell").count()

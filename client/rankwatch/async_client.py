@@ -212,9 +212,17 @@ class AsyncClient:
         """What `rankwatch why` shows."""
         return await self._transport.unary(calls.unary("GetDiagnosis", models.Diagnosis, run_id=run_id))
 
-    async def get_placement(self, run_id: str, *, attempt: int | None = None) -> models.Placement:
+    async def get_placement(
+        self, run_id: str, *, attempt: int | None = None, with_progress: bool = False
+    ) -> models.Placement:
         """What an attempt requested, was granted and uses; the latest attempt by default."""
-        call = calls.unary("GetPlacement", models.Placement, run_id=run_id, attempt=attempt)
+        call = calls.unary(
+            "GetPlacement",
+            models.Placement,
+            run_id=run_id,
+            attempt=attempt,
+            with_progress=with_progress,
+        )
         return await self._transport.unary(call)
 
     async def get_report_timelines(

@@ -210,9 +210,17 @@ class Client:
         """What `rankwatch why` shows."""
         return self._transport.unary(calls.unary("GetDiagnosis", models.Diagnosis, run_id=run_id))
 
-    def get_placement(self, run_id: str, *, attempt: int | None = None) -> models.Placement:
+    def get_placement(
+        self, run_id: str, *, attempt: int | None = None, with_progress: bool = False
+    ) -> models.Placement:
         """What an attempt requested, was granted and uses; the latest attempt by default."""
-        call = calls.unary("GetPlacement", models.Placement, run_id=run_id, attempt=attempt)
+        call = calls.unary(
+            "GetPlacement",
+            models.Placement,
+            run_id=run_id,
+            attempt=attempt,
+            with_progress=with_progress,
+        )
         return self._transport.unary(call)
 
     def get_report_timelines(

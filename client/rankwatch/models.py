@@ -1741,6 +1741,8 @@ class WorkerPlacement:
     """The most that it used, start-up included. Unset if it was never seen."""
     steady_cpu_cores: float | None
     """Its mean CPU use in training, once it had started up. Unset until then."""
+    progress: Progress | None
+    """As in `Worker.progress`. Set only on request."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

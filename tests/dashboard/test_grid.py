@@ -138,6 +138,13 @@ def test_a_straggler_a_stall_a_silent_node_and_kept_peaks(tmp_path):
         assert marked(text, "culprit") == [3]
         assert text.count("Memory at peak: 11") == 8
 
+        stored = [w.progress for w in server.api.ListWorkers(run_id=run_id).workers]
+        placed = partial(server.api.GetPlacement, run_id=run_id)
+        assert all(progress.report_count for progress in stored)
+        assert [w.progress for w in placed(with_progress=True).workers] == stored
+        assert not any(w.HasField("progress") for w in placed().workers)
+        assert page("lag").count("Step: ") == 8
+
 
 @pytest.mark.parametrize(
     ("value", "top", "shade"), [(0, 1, "0"), (0.15, 1, "1"), (1, 1000, "1"), (7, 7, "9")]

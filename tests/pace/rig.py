@@ -95,7 +95,7 @@ class Rig:
         return run.goodput
 
     def progress(self, rank):
-        return self.pace.progress(self.attempt.workers[rank].worker)
+        return self.pace.progress("run", self.attempt.record.attempt.number, rank)
 
     def finding(self, kind="STRAGGLER"):
         wanted = failure_pb2.FindingKind.Value(f"FINDING_KIND_{kind}")

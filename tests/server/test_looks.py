@@ -1,19 +1,24 @@
 """What changes when the server watches very many ranks, and what must not."""
 
 import asyncio
+import contextlib
 import resource
 import sqlite3
+import threading
 
 import psutil
 import pytest
 
+from benchmarks.fleet import Fleet, Shape
 from rankwatch_protos.v1.records_pb2 import WorkerRecord
 from rankwatch_protos.v1.run_service_pb2 import Event
 from rankwatch_server.store import rows
+from rankwatch_server.store.database import Database, used_bytes
 from rankwatch_server.store.schema import migrate
 from rankwatch_server.tracking import looks
 from tests.placement.use_rig import GIB, Rig
 from tests.server.harness import TunedServer
+from tests.support.waiting import wait_for
 
 
 def counting(done, steps=3):
@@ -52,6 +57,60 @@ def test_a_look_is_dropped_once_its_attempt_has_ended():
         assert len(asyncio.all_tasks()) == 1
 
     asyncio.run(main())
+
+
+def test_a_look_gives_way_to_queries_but_not_for_ever(monkeypatch):
+    async def main(is_queried):
+        done, ended, seen = [], asyncio.Event(), []
+
+        def ask():
+            seen.append(len(done))
+            return is_queried(len(seen))
+
+        looks.Looks(ask).take("a", counting(done), lambda: True, ended.set)
+        await ended.wait()
+        return seen
+
+    monkeypatch.setattr(looks, "COURTESY_SECONDS", 60)
+    assert asyncio.run(main(lambda asked: asked <= 3)) == [1, 1, 1, 1, 2]
+    monkeypatch.setattr(looks, "COURTESY_SECONDS", 0.02)
+    assert set(asyncio.run(main(lambda asked: True))) == {1}
+
+
+@pytest.mark.parametrize("wanted", [0, 2047, 2048, 4999, 5000])
+def test_a_glance_in_parts_misses_none(wanted):
+    assert looks.finish(looks.any_of(lambda n: n == wanted, range(5000))) == (wanted < 5000)
+
+
+def test_a_chore_and_a_query_never_wait_long_for_each_other(tmp_path):
+    async def main(db):
+        for slow, quick in (db.read_aside, db.read), (db.read, db.read_aside):
+            release = threading.Event()
+            held = asyncio.create_task(slow(lambda _, release=release: release.wait(60)))
+            await asyncio.sleep(0)
+            assert db.is_queried() == (slow == db.read)
+            assert await quick(used_bytes) > 0
+            release.set()
+            assert await held
+
+    with contextlib.closing(Database(tmp_path / "db")) as db:
+        asyncio.run(main(db))
+        assert not db.is_queried()
+
+
+def test_figures_that_are_saved_in_slices_all_reach_the_disk(tmp_path):
+    with (
+        TunedServer(tmp_path, SLICE_RANKS=3, STORE_SECONDS=0.5) as server,
+        Fleet(server.address, server.token, Shape(2, 4, 4, sample_seconds=0.1)) as fleet,
+        contextlib.closing(sqlite3.connect(tmp_path / "rankwatch.db")) as db,
+    ):
+        fleet.start()
+
+        def are_stored():
+            records = rows.load(db, WorkerRecord, "SELECT body FROM workers")
+            return sum(r.use.watched_seconds > 0 and r.HasField("progress") for r in records) == 8
+
+        assert wait_for(are_stored)
 
 
 def test_parts_split_no_group():

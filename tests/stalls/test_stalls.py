@@ -8,6 +8,7 @@ import pytest
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1 import pulse_pb2
 from rankwatch_protos.v1.process_pb2 import PROCESS_ROLE_ACTOR
+from rankwatch_server.tracking import stalls
 from tests.stalls.rig import (
     BACKWARD,
     LIBRARY,
@@ -44,6 +45,16 @@ def leave(rig, rank):
     rig.bodies[rank].pose = Pose((), pulse_pb2.ACTIVITY_ENDED)
     rig.run.agent_of(rank).send(ended)
     return rig
+
+
+@pytest.mark.parametrize("rank", range(4))
+def test_a_lone_pause_is_found_in_any_part_of_a_large_run(monkeypatch, rank):
+    monkeypatch.setattr(stalls, "RANKS_A_SECOND", 1)
+    rig = Rig(4, nodes=4).pose(*[STUCK["stopped"][0] if n == rank else None for n in range(4)])
+    small = Rig(4, nodes=4).pose(*[body.pose for body in rig.bodies])
+    rig.wait(30)
+    monkeypatch.undo()
+    assert list(rig.finding.ranks) == list(small.wait(30).finding.ranks) == [rank]
 
 
 @pytest.mark.parametrize(("pose", "words"), STUCK.values(), ids=STUCK)

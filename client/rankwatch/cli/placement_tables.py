@@ -30,7 +30,7 @@ def placement_tables(placement: models.Placement, *, everything: bool) -> list[s
     workers: Sequence[models.WorkerPlacement] = placement.workers
     names, use = _names(nodes), _Columns(placement.attempt_state.value in LIVE_ATTEMPTS)
     if not everything:
-        nodes, workers = telling(nodes, _peak), telling(workers, _peak)
+        nodes, workers = telling(nodes, _figure), telling(workers, _figure)
     parts = [_node_table(nodes, names, use), _rank_table(workers, names, use)]
     if any(w.gpu_ids or (w.peak and w.peak.gpu_memory_bytes) for w in placement.workers):
         parts.append(_gpu_table(workers, use))
@@ -126,8 +126,8 @@ def _gpu_table(workers: Sequence[models.WorkerPlacement], use: _Columns) -> str:
     return table(["RANK", "GPU", *use.headings("BUSY", "GiB"), "UUID"], rows)
 
 
-def _peak(row: Row, name: str) -> float | None:
-    return getattr(row.peak, name, None)
+def _figure(use: models.ResourceUse | None, name: str) -> float | None:
+    return getattr(use, name, None)
 
 
 def _names(nodes: Sequence[models.NodePlacement]) -> dict[str, str]:

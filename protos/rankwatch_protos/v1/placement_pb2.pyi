@@ -11,6 +11,7 @@ import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import rankwatch_protos.v1.failure_pb2
 import rankwatch_protos.v1.job_pb2
+import rankwatch_protos.v1.pace_pb2
 import rankwatch_protos.v1.run_pb2
 import sys
 import typing
@@ -225,6 +226,7 @@ class WorkerPlacement(google.protobuf.message.Message):
     NOW_FIELD_NUMBER: builtins.int
     PEAK_FIELD_NUMBER: builtins.int
     STEADY_CPU_CORES_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
     world_rank: builtins.int
     """Its rank among all workers."""
     state: rankwatch_protos.v1.run_pb2.WorkerState.ValueType
@@ -255,6 +257,10 @@ class WorkerPlacement(google.protobuf.message.Message):
     def peak(self) -> global___ResourceUse:
         """The most that it used, start-up included. Unset if it was never seen."""
 
+    @property
+    def progress(self) -> rankwatch_protos.v1.pace_pb2.Progress:
+        """As in `Worker.progress`. Set only on request."""
+
     def __init__(
         self,
         *,
@@ -268,9 +274,10 @@ class WorkerPlacement(google.protobuf.message.Message):
         now: global___ResourceUse | None = ...,
         peak: global___ResourceUse | None = ...,
         steady_cpu_cores: builtins.float | None = ...,
+        progress: rankwatch_protos.v1.pace_pb2.Progress | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_steady_cpu_cores", b"_steady_cpu_cores", "_world_rank", b"_world_rank", "granted", b"granted", "now", b"now", "peak", b"peak", "steady_cpu_cores", b"steady_cpu_cores", "world_rank", b"world_rank"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_steady_cpu_cores", b"_steady_cpu_cores", "_world_rank", b"_world_rank", "gpu_ids", b"gpu_ids", "gpu_uuids", b"gpu_uuids", "granted", b"granted", "hostname", b"hostname", "now", b"now", "peak", b"peak", "ray_node_id", b"ray_node_id", "state", b"state", "steady_cpu_cores", b"steady_cpu_cores", "world_rank", b"world_rank"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_steady_cpu_cores", b"_steady_cpu_cores", "_world_rank", b"_world_rank", "granted", b"granted", "now", b"now", "peak", b"peak", "progress", b"progress", "steady_cpu_cores", b"steady_cpu_cores", "world_rank", b"world_rank"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_steady_cpu_cores", b"_steady_cpu_cores", "_world_rank", b"_world_rank", "gpu_ids", b"gpu_ids", "gpu_uuids", b"gpu_uuids", "granted", b"granted", "hostname", b"hostname", "now", b"now", "peak", b"peak", "progress", b"progress", "ray_node_id", b"ray_node_id", "state", b"state", "steady_cpu_cores", b"steady_cpu_cores", "world_rank", b"world_rank"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_steady_cpu_cores", b"_steady_cpu_cores"]) -> typing.Literal["steady_cpu_cores"] | None: ...
     @typing.overload

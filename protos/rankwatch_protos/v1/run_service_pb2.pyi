@@ -619,18 +619,22 @@ class GetPlacementRequest(google.protobuf.message.Message):
 
     RUN_ID_FIELD_NUMBER: builtins.int
     ATTEMPT_FIELD_NUMBER: builtins.int
+    WITH_PROGRESS_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     attempt: builtins.int
     """The attempt's number. The latest by default."""
+    with_progress: builtins.bool
+    """Whether each worker comes with its progress."""
     def __init__(
         self,
         *,
         run_id: builtins.str = ...,
         attempt: builtins.int | None = ...,
+        with_progress: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_attempt", b"_attempt", "attempt", b"attempt"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "run_id", b"run_id", "with_progress", b"with_progress"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_attempt", b"_attempt"]) -> typing.Literal["attempt"] | None: ...
 
 global___GetPlacementRequest = GetPlacementRequest

@@ -1,7 +1,7 @@
 """How a request, its grant and its use are written, in the terminal and on pages alike."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 from rankwatch_protos.groups import LIVE_ATTEMPTS, LIVE_JOBS, LIVE_RUNS
 from rankwatch_protos.v1 import job_pb2
@@ -10,7 +10,13 @@ from rankwatch_protos.wording.nodes import amount_of
 from rankwatch_protos.wording.text import plural
 from rankwatch_protos.wording.units import format_bytes
 
-Row = TypeVar("Row")
+
+class Peaked(Protocol):
+    @property
+    def peak(self) -> object: ...
+
+
+Row = TypeVar("Row", bound=Peaked)
 
 ACCELERATOR = "accelerator_type:"
 MOST_ROWS = 16
@@ -45,15 +51,16 @@ def pair(first: str, separator: str, second: str) -> str:
     return f"{first.removesuffix(f' {unit}')}{separator}{second}"
 
 
-def telling(rows: Sequence[Row], peak: Callable[[Row, str], float | None]) -> Sequence[Row]:
-    """Of too many rows: the first, two that were not seen, and each figure's extremes."""
+def telling(rows: Sequence[Row], figure: Callable[[Any, str], float | None]) -> Sequence[Row]:
+    """Of too many rows: the first, two that were not seen, and each peak's extremes."""
     if len(rows) <= MOST_ROWS:
         return rows
-    chosen = {0, *[i for i, row in enumerate(rows) if peak(row, "memory_bytes") is None][:2]}
+    peaks = [row.peak for row in rows]
+    chosen = {0, *[i for i, peak in enumerate(peaks) if figure(peak, "memory_bytes") is None][:2]}
     for name in ("cpu_cores", "memory_bytes", "busy_gpus", "gpu_memory_bytes"):
-        values = ((peak(row, name), i) for i, row in enumerate(rows))
-        ordered = sorted((value, i) for value, i in values if value is not None)
-        chosen.update(i for _, i in (*ordered[:1], *ordered[-2:]))
+        known = {i: value for i, p in enumerate(peaks) if (value := figure(p, name)) is not None}
+        ordered = sorted(known, key=known.__getitem__)
+        chosen.update(ordered[:1], ordered[-2:])
     return [rows[i] for i in sorted(chosen)]
 
 

@@ -39,7 +39,7 @@ def add_goodput(runs: Iterable[Run], tracker: Tracker) -> None:
 
 def add_progress(workers: Iterable[Worker], pace: PaceWatch) -> None:
     for worker in workers:
-        if (progress := pace.progress(worker)) is not None:
+        if progress := pace.progress(worker.run_id, worker.attempt, worker.world_rank):
             worker.progress.CopyFrom(progress)
 
 

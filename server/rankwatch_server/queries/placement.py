@@ -28,7 +28,12 @@ async def get_placement(db: Database, tracker: Tracker, request: GetPlacementReq
         if attempt.watch is not None
     }
     # A large run's reply takes too long to build on the event loop. Gauges are only looked at.
-    return await db.read(lambda connection: _placement(connection, request, gauges))
+    placement = await db.read(lambda connection: _placement(connection, request, gauges))
+    if request.with_progress and (key := (placement.run_id, placement.attempt)) in gauges:
+        for place in placement.workers:
+            if progress := tracker.pace.progress(*key, place.world_rank):
+                place.progress.CopyFrom(progress)
+    return placement
 
 
 def _placement(db: sqlite3.Connection, request: GetPlacementRequest, gauges: Gauges) -> Placement:
@@ -50,4 +55,9 @@ def _placement(db: sqlite3.Connection, request: GetPlacementRequest, gauges: Gau
     ran_out = bool(runs and kills.first(db, Failure, "position", 1)) or any(
         death.exit.oom_kill_count for record in case.workers for death in record.child_deaths
     )
-    return describe_placement(case, gauges.get(key), ran_out_of_memory=ran_out)
+    placement = describe_placement(case, gauges.get(key), ran_out_of_memory=ran_out)
+    if request.with_progress:
+        for place, record in zip(placement.workers, case.workers, strict=True):
+            if record.HasField("progress"):
+                place.progress.CopyFrom(record.progress)
+    return placement

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rankwatch_server.errors import StartupError
 from rankwatch_server.store.rows import Statement, joined
@@ -18,6 +18,8 @@ WAL_BYTES = 16 << 20
 # The event loop stands back this long for a query. Else the query has to win Python's lock from it
 # for each row, and under load takes a hundred times as long.
 HEAD_START_SECONDS = 0.01
+# The longest that a chore gives way to queries.
+CHORE_DELAY_SECONDS = 0.5
 
 
 def used_bytes(db: sqlite3.Connection) -> int:
@@ -50,7 +52,7 @@ class _Reader:
         # SQLite's own lower() knows only ASCII.
         self._connection.create_function("casefold", 1, str.casefold, deterministic=True)
         self._thread = ThreadPoolExecutor(1, name)
-        self.waiting = 0
+        self.under_way: set[asyncio.Future[Any]] = set()
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         def transact() -> T:
@@ -61,13 +63,13 @@ class _Reader:
                 self._connection.rollback()
 
         answer = self._thread.submit(transact)
-        self.waiting += 1
+        if self._head_start and not self.under_way:
+            wait([answer], self._head_start)
+        self.under_way.add(awaited := asyncio.wrap_future(answer))
         try:
-            if self._head_start and self.waiting == 1:
-                wait([answer], self._head_start)
-            return await asyncio.wrap_future(answer)
+            return await awaited
         finally:
-            self.waiting -= 1
+            self.under_way.remove(awaited)
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -123,10 +125,12 @@ class Database:
 
     async def read_aside(self, query: Callable[[sqlite3.Connection], T]) -> T:
         """For the server's own chores, behind which no user should wait."""
+        if self._queries.under_way:
+            await asyncio.wait(self._queries.under_way, timeout=CHORE_DELAY_SECONDS)
         return await self._chores.read(query)
 
     def is_queried(self) -> bool:
-        return self._queries.waiting > 0
+        return bool(self._queries.under_way)
 
     def close(self) -> None:
         self._queries.close()

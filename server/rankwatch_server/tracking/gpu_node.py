@@ -53,20 +53,20 @@ class NodeGpus:
         self._links_due = self._next_look = -math.inf
 
     def take_sample(self, node: Node, moment: float, period: int) -> list[GpuFault]:
-        """Returns the faults that it opens. GPUs that are busy and well are read each `period`."""
-        is_well = not (self.idle_since or self._shown_since or self._history.open.get(node.id))
-        if is_well and moment < self._next_look:
-            self.heard = moment
-            return []
-        self._next_look = next_look(moment, period)
+        """Returns the faults that it opens. Sound GPUs are examined only each `period`."""
         if moment - self.heard > GAP_SECONDS:  # Nothing is known to have lasted through silence.
             self.idle_since, self._shown_since, self._gone_since = {}, {}, {}
-        self.heard, gpus = moment, list(node.gpus)
-        self.idle_since = {
-            gpu.uuid: self.idle_since.get(gpu.uuid, moment)
-            for gpu in gpus
-            if not gpu.utilization_percent and gpu.HasField("utilization_percent")
-        }
+        self.heard = moment
+        is_due = moment >= self._next_look or self._shown_since or self._history.open.get(node.id)
+        if is_due or self.idle_since:
+            self.idle_since = {
+                gpu.uuid: self.idle_since.get(gpu.uuid, moment)
+                for gpu in node.gpus
+                if not gpu.utilization_percent and gpu.HasField("utilization_percent")
+            }
+        if not is_due:
+            return []
+        self._next_look, gpus = next_look(moment, period), list(node.gpus)
         faults = [fault for gpu in gpus for fault in gpu_symptoms.of_gpu(node, gpu)]
         if moment >= self._links_due:
             down = [fault for gpu in gpus if (fault := self._read_links(node, gpu))]

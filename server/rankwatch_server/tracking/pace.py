@@ -9,7 +9,6 @@ from rankwatch_protos.clock import LATEST_SECONDS, now
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.pace_pb2 import Goodput, Progress
 from rankwatch_protos.v1.records_pb2 import AttemptRecord, WorkerRecord
-from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.pace.goodput import count_goodput, paused_seconds
 from rankwatch_server.placement.cluster import Cluster
@@ -63,13 +62,14 @@ class PaceWatch:
         else:
             run.ClearField("goodput")
 
-    def progress(self, worker: Worker) -> Progress | None:
-        """Newer than what is stored, while its attempt runs."""
-        pace = self._attempts.get(worker.run_id)
-        if pace is None or pace.attempt.record.attempt.number != worker.attempt:
+    def progress(self, run_id: str, attempt: int, rank: int) -> Progress | None:
+        """Newer than what is stored, while the attempt runs."""
+        pace = self._attempts.get(run_id)
+        if pace is None or pace.attempt.record.attempt.number != attempt:
             return None
-        rank = worker.world_rank
-        return pace.gauge.overall(rank) if worker.HasField("exit") else pace.gauge.now(rank)
+        record = pace.attempt.workers.get(rank)
+        has_exited = record is not None and record.worker.HasField("exit")
+        return pace.gauge.overall(rank) if has_exited else pace.gauge.now(rank)
 
     def _let_go(self, tracked: TrackedRun, moment: float) -> bool:
         """Stores the last word of an attempt that has ended."""

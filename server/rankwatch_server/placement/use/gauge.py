@@ -26,10 +26,6 @@ class WorkerGauge:
     recent_cpu_cores: float | None = None
     """Smoothed. None during start-up, and not stored."""
 
-    @property
-    def steady_cpu_cores(self) -> float | None:
-        return self.steady_cpu_seconds / self.steady_seconds if self.steady_seconds else None
-
     def place(self, uuids: list[str], *, is_shown: bool) -> None:
         """A lost GPU leaves NVML's list, and only a worker that computes shows which is its own."""
         if len(uuids) > len(self.gpu_uuids) or (is_shown and len(uuids) == len(self.gpu_uuids)):

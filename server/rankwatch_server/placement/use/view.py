@@ -6,6 +6,7 @@ from rankwatch_protos.groups import LIVE_ATTEMPTS
 from rankwatch_protos.v1 import failure_pb2
 from rankwatch_protos.v1 import placement_pb2 as pb
 from rankwatch_protos.v1.job_pb2 import Resources
+from rankwatch_protos.v1.records_pb2 import WorkerUse
 from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.placement.request import with_defaults
@@ -23,12 +24,14 @@ KINDS_SHOWN = (
     failure_pb2.FINDING_KIND_GPU_MISASSIGNED,
     failure_pb2.FINDING_KIND_AGENT_MISSING,
 )
+NOT_SEEN: tuple[object, ...] = {}, pb.ResourceUse()
 
 
 def describe_placement(case: Case, gauge: Gauge | None, *, ran_out_of_memory: bool) -> pb.Placement:
     """`gauge` is the attempt's while it is followed, and is then ahead of the records."""
     attempt, workers = case.attempt.attempt, [record.worker for record in case.workers]
-    gauge, is_live = gauge or Gauge(case.attempt, case.workers), attempt.state in LIVE_ATTEMPTS
+    is_stored, is_live = gauge is None, attempt.state in LIVE_ATTEMPTS
+    gauge = gauge or Gauge(case.attempt, ())
     now = gauge.latest if is_live else Reading()
     placement = _heading(case)
     placement.MergeFrom(
@@ -39,8 +42,9 @@ def describe_placement(case: Case, gauge: Gauge | None, *, ran_out_of_memory: bo
             suggestion=None if is_live else suggest(case, ran_out_of_memory=ran_out_of_memory),
         )
     )
-    for worker in workers:
-        _add_worker(placement, worker, gauge, now)
+    for record, worker in zip(case.workers, workers, strict=True):
+        seen = record.use if is_stored else gauge.workers.get(worker.world_rank) or WorkerGauge()
+        _add_worker(placement, worker, seen, now)
     offers = {
         k: use.offered for k, use in case.attempt.use.ray_nodes.items() if use.HasField("offered")
     }
@@ -84,9 +88,11 @@ def _heading(case: Case) -> pb.Placement:
     return placement
 
 
-def _add_worker(placement: pb.Placement, worker: Worker, gauge: Gauge, now: Reading) -> None:
+def _add_worker(
+    placement: pb.Placement, worker: Worker, seen: WorkerGauge | WorkerUse, now: Reading
+) -> None:
     """In place and from dicts, since copying messages takes most of a large run's time."""
-    seen = gauge.workers.get(worker.world_rank) or WorkerGauge()
+    peak, seconds = seen.peak, seen.steady_seconds
     add: Any = placement.workers.add
     add(
         world_rank=worker.world_rank,
@@ -95,10 +101,10 @@ def _add_worker(placement: pb.Placement, worker: Worker, gauge: Gauge, now: Read
         hostname=worker.hostname,
         granted=worker.requested if worker.HasField("requested") else None,
         gpu_ids=worker.gpu_ids[:],
-        gpu_uuids=seen.gpu_uuids,
+        gpu_uuids=seen.gpu_uuids[:],
         now=None if worker.HasField("exit") else now.workers.get(worker.world_rank) or None,
-        peak=seen.peak or None,
-        steady_cpu_cores=seen.steady_cpu_cores,
+        peak=peak if peak not in NOT_SEEN else None,
+        steady_cpu_cores=seen.steady_cpu_seconds / seconds if seconds else None,
     )
 
 

@@ -58,6 +58,6 @@ def _summary(going: Going, stored: pb.Worker, troubles: list[str], tracker: Trac
         state=worker.state,
         hostname=worker.hostname or worker.node_ip,
         usage=worker.usage if worker.HasField("usage") else None,
-        progress=tracker.pace.progress(worker),
+        progress=tracker.pace.progress(worker.run_id, worker.attempt, worker.world_rank),
         troubles=troubles,
     )

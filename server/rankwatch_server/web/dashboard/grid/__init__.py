@@ -82,16 +82,19 @@ class RankGrid:
         return Cell(rank, rank.number, look, rank.mark, text, figures)
 
 
-async def rank_grid(request: web.Request, diagnosis: Diagnosis, attempt: int) -> RankGrid:
-    """`attempt` is 0 before the first."""
+def needs_progress(request: web.Request) -> bool:
+    return request.query.get("colour") in PROGRESS_MODES
+
+
+async def rank_grid(
+    request: web.Request, diagnosis: Diagnosis, wanted: GetPlacementRequest
+) -> RankGrid:
     calls, mode = calls_of(request), parameters.choice(request.query, "colour", MODES, "state")
-    wanted = GetPlacementRequest(run_id=diagnosis.run.id, attempt=attempt)
-    placement = await calls.ask_once(RunService.GetPlacement, wanted) if attempt else Placement()
+    placement = await calls.ask_once(RunService.GetPlacement, wanted)
     # A diagnosis has the failures of the latest attempts only, and earlier blame is on the workers.
     is_brief = (
         len(placement.workers) > MOST_WITH_PROGRESS
-        and attempt == diagnosis.run.attempt_count
-        and mode not in PROGRESS_MODES
+        and wanted.attempt == diagnosis.run.attempt_count
     )
     ranks = await ask_ranks(calls, diagnosis, placement, None if is_brief else ListWorkersRequest())
     links = {key: str(request.rel_url.update_query(colour=key)) for key in MODES}

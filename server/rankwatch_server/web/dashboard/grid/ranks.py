@@ -97,7 +97,7 @@ async def ask_ranks(
 ) -> list[Rank]:
     """Those workers of the placement's attempt that pass the request's filters.
 
-    With no request they come from the placement alone, which is quicker and has no progress.
+    With no request they come from the placement alone, which is quicker.
     """
     if wanted is None or not placement.attempt:
         workers = _outlines(placement)
@@ -161,13 +161,14 @@ def _join(
     place, state = places.get(key) or WorkerPlacement(), STATES.get(worker.state, "unknown")
     blame = MARK_OF_BLAME.get(worker.blame)
     is_silent = state in LIVE_STATES and worker.node_id in silent
+    paced = place if place.HasField("progress") else worker
     return Rank(
         worker=worker,
         number=number,
         state=state,
         marks=[mark for mark in MARKS if mark == blame or key in named[mark]],
         is_silent=is_silent,
-        progress=worker.progress if worker.HasField("progress") and not is_silent else None,
+        progress=paced.progress if paced.HasField("progress") and not is_silent else None,
         use=place.peak if ended else place.now,
         gpu_count=len(place.gpu_uuids),
     )

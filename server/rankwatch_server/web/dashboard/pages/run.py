@@ -6,7 +6,12 @@ from collections.abc import Awaitable
 from aiohttp import web
 
 from rankwatch_protos.v1.job_pb2 import StopJobRequest
-from rankwatch_protos.v1.run_service_pb2 import Diagnosis, GetDiagnosisRequest, GetRunRequest
+from rankwatch_protos.v1.run_service_pb2 import (
+    Diagnosis,
+    GetDiagnosisRequest,
+    GetPlacementRequest,
+    GetRunRequest,
+)
 from rankwatch_server.api.jobs import JobService
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.queries.history import attempt_number
@@ -15,7 +20,7 @@ from rankwatch_server.web.calls import calls_of
 from rankwatch_server.web.dashboard import parameters, urls
 from rankwatch_server.web.dashboard.charts import metric_charts
 from rankwatch_server.web.dashboard.filters import given
-from rankwatch_server.web.dashboard.grid import rank_grid
+from rankwatch_server.web.dashboard.grid import needs_progress, rank_grid
 from rankwatch_server.web.dashboard.render import render
 from rankwatch_server.web.dashboard.run import history
 from rankwatch_server.web.dashboard.run.resources import resources
@@ -68,11 +73,14 @@ def _views(
     calls, job, run = calls_of(request), diagnosis.job, diagnosis.run
     until = parameters.whole(request.query, "until")
     all_nodes = parameters.choice(request.query, "nodes", ("all",), "") == "all"
+    placement = GetPlacementRequest(
+        run_id=run.id or job.id, attempt=attempt or None, with_progress=needs_progress(request)
+    )
     views: dict[str, Awaitable[object]] = {
-        "resources": resources(calls, run.id or job.id, attempt, all_nodes=all_nodes)
+        "resources": resources(calls, placement, all_nodes=all_nodes)
     }
     if attempt:
-        views["ranks"] = rank_grid(request, diagnosis, attempt)
+        views["ranks"] = rank_grid(request, diagnosis, placement)
         views["attempts"] = history.timeline(calls, run, attempt, until)
     if run.id:
         views["metrics"] = metric_charts(request, run)

@@ -22,19 +22,13 @@ class Resources:
     has_gpus: bool
 
 
-async def resources(calls: Calls, reference: str, attempt: int, *, all_nodes: bool) -> Resources:
-    wanted = GetPlacementRequest(run_id=reference, attempt=attempt or None)
+async def resources(calls: Calls, wanted: GetPlacementRequest, *, all_nodes: bool) -> Resources:
     placement = await calls.ask_once(RunService.GetPlacement, wanted)
     return Resources(
         placement,
         overview(placement),
-        nodes=placement.nodes if all_nodes else telling(placement.nodes, _peak),
-        workers=telling(placement.workers, _peak),
+        nodes=placement.nodes if all_nodes else telling(placement.nodes, given),
+        workers=telling(placement.workers, given),
         is_live=placement.attempt_state in LIVE_ATTEMPTS,
         has_gpus=any(each.gpu_ids or each.peak.gpu_memory_bytes for each in placement.workers),
     )
-
-
-def _peak(row: NodePlacement | WorkerPlacement, name: str) -> float | None:
-    value: float | None = given(row.peak, name)
-    return value
