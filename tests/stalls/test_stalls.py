@@ -47,14 +47,12 @@ def leave(rig, rank):
     return rig
 
 
-@pytest.mark.parametrize("rank", range(4))
-def test_a_lone_pause_is_found_in_any_part_of_a_large_run(monkeypatch, rank):
-    monkeypatch.setattr(stalls, "RANKS_A_SECOND", 1)
-    rig = Rig(4, nodes=4).pose(*[STUCK["stopped"][0] if n == rank else None for n in range(4)])
-    small = Rig(4, nodes=4).pose(*[body.pose for body in rig.bodies])
-    rig.wait(30)
-    monkeypatch.undo()
-    assert list(rig.finding.ranks) == list(small.wait(30).finding.ranks) == [rank]
+@pytest.mark.parametrize("rank", [0, 2, 4, 6])
+def test_a_stall_of_one_part_of_a_large_run_is_found(monkeypatch, rank):
+    monkeypatch.setattr(stalls, "RANKS_A_SECOND", 2)
+    poses = {rank: Pose(), rank + 1: waiting(group="pair")}
+    rig = Rig(8, nodes=8, groups={"pair": poses}).pose(*map(poses.get, range(8)))
+    assert list(rig.wait(30).finding.ranks) == [rank]
 
 
 @pytest.mark.parametrize(("pose", "words"), STUCK.values(), ids=STUCK)
