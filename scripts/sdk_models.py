@@ -41,6 +41,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from rankwatch.model_base import Model
 from rankwatch.open_enum import OpenEnum
 '''
 
@@ -86,7 +87,8 @@ def render_message(message: DescriptorProto, comments: Comments) -> str:
         + docstring(comments[message.FIELD_FIELD_NUMBER, index])
         for index, field in enumerate(message.field)
     )
-    head = f"@dataclass(frozen=True, slots=True, kw_only=True)\nclass {message.name}:\n"
+    options = "frozen=True, slots=True, kw_only=True, repr=False, eq=False"
+    head = f"@dataclass({options})\nclass {message.name}(Model):\n"
     return f"{head}{docstring(comments[()])}\n{fields}"
 
 

@@ -1,6 +1,7 @@
 """The limits on memory and CPU that really apply to a process, under cgroup v1 and v2."""
 
 import contextlib
+import functools
 import os
 import re
 import weakref
@@ -21,6 +22,7 @@ NO_LIMIT = 1 << 60
 # These hold a quota and then its period, in microseconds.
 V1_CPU_FILES = ("cpu.cfs_quota_us", "cpu.cfs_period_us")
 V2_CPU_FILES = ("cpu.max",)
+CGROUPS_REMEMBERED = 256
 
 
 @dataclass(frozen=True)
@@ -128,10 +130,11 @@ class Cgroups:
         self._proc = proc
         self._mounts = [m for m in read_mounts("self", str(proc)) if m.kind.startswith("cgroup")]
         self._held = weakref.WeakValueDictionary[tuple[int, int], _Held]()
+        self._places = functools.lru_cache(CGROUPS_REMEMBERED)(self._find_places)
 
     def of(self, pid: int) -> MemoryCgroup | None:
         is_v1, folders = self._folders(pid, "memory", V1.limit, V2.limit)
-        if not folders or not folders[0].is_relative_to(self._proc):
+        if not folders or not str(folders[0]).startswith(f"{self._proc}/"):
             return MemoryCgroup(V1 if is_v1 else V2, folders) if folders else None
         try:
             found = folders[0].stat()
@@ -160,25 +163,32 @@ class Cgroups:
         membership = self._membership(pid, controller)
         if membership is None:
             return False, ()
-        is_v1, path = membership
-        for mount in self._mounts:
-            has_it = controller in mount.options if is_v1 else mount.kind == "cgroup2"
-            if has_it and path.is_relative_to(mount.root) and ".." not in path.parts:
-                point, inside = Path(mount.point), path.relative_to(mount.root)
-                if (point / inside).is_dir():
-                    return is_v1, tuple(point / part for part in (inside, *inside.parents))
+        is_v1, name = membership
+        for folders in self._places(controller, is_v1, name):
+            if folders[0].is_dir():
+                return is_v1, folders
         # In another container, its own cgroup is what it has mounted.
         theirs = self._proc / str(pid) / "root/sys/fs/cgroup" / (controller if is_v1 else "")
         return is_v1, (theirs,) if _text(theirs / (v1_file if is_v1 else v2_file)) else ()
 
-    def _membership(self, pid: int, controller: str) -> tuple[bool, PurePosixPath] | None:
+    def _find_places(self, controller: str, is_v1: bool, name: str) -> list[tuple[Path, ...]]:
+        """Where each mount would have that cgroup and those above it."""
+        path, places = PurePosixPath(name), []
+        for mount in self._mounts:
+            has_it = controller in mount.options if is_v1 else mount.kind == "cgroup2"
+            if has_it and path.is_relative_to(mount.root) and ".." not in path.parts:
+                point, inside = Path(mount.point), path.relative_to(mount.root)
+                places.append(tuple(point / part for part in (inside, *inside.parents)))
+        return places
+
+    def _membership(self, pid: int, controller: str) -> tuple[bool, str] | None:
         unified = None
-        for line in _lines(self._proc / str(pid) / "cgroup"):
+        for line in _lines(f"{self._proc}/{pid}/cgroup"):
             _, controllers, path = line.split(":", 2)
             if controller in controllers.split(","):
-                return True, PurePosixPath(path)
+                return True, path
             if not controllers:
-                unified = False, PurePosixPath(path)
+                unified = False, path
         return unified
 
 
@@ -190,13 +200,13 @@ def read_pressure(path: Path) -> MemoryPressure | None:
     return MemoryPressure(some_percent=float(shares["some"]), full_percent=float(shares["full"]))
 
 
-def _text(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        return os.fsdecode(path.read_bytes())
+def _text(path: Path | str) -> str:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.read())
     return ""
 
 
-def _lines(path: Path) -> list[str]:
+def _lines(path: Path | str) -> list[str]:
     # Not splitlines(), which also splits at characters that a folder's name may hold.
     return [line for line in _text(path).split("\n") if line]
 

@@ -108,7 +108,11 @@ class JournalReader:
         self._move(dataclasses.replace(self._position, finished=True))
 
     def _read_some(self) -> bool:
-        path = PurePosixPath(FOLDER, f"{self.name}.{self._position.segment}.jsonl")
+        name = f"{self.name}.{self._position.segment}.jsonl"
+        is_followed = self.header is not None and not self.problem
+        if is_followed and self.session.size_of(FOLDER, name) == self._position.offset:
+            return False
+        path = PurePosixPath(FOLDER, name)
         try:
             with self.session.open_file(path) as fd:
                 if (self.header or self._read_header(fd, path)) is None:

@@ -9,6 +9,7 @@ from typing import Literal
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+READ_BYTES = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,7 +173,13 @@ def is_our_own() -> bool:
 
 def _read(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            data = b""
+            while more := os.read(fd, READ_BYTES):
+                data += more
+            return data
+        finally:
+            os.close(fd)
     except OSError:
         return b""

@@ -7,6 +7,7 @@ import os
 import re
 import zlib
 from pathlib import PurePosixPath
+from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
@@ -69,13 +70,19 @@ def _parse(line: bytes) -> Beat:
         if version == FORMAT:
             del content["beat"].get("groups", [])[MOST_GROUPS:]
             del content["beat"].get("stack", [])[MOST_FRAMES:]
-            json_format.ParseDict(content["beat"], beat, ignore_unknown_fields=True)
-            _check(beat)
+            _check(beat := _from_json(content["beat"]))
     except Exception:  # Bad JSON raises several types, depending on protobuf's version.
         raise ValueError("its content makes no sense") from None
     if version != FORMAT:
         raise ValueError(f"it has format {version}; upgrade the agent")
     return beat
+
+
+def _from_json(fields: dict[str, Any]) -> Beat:
+    try:
+        return Beat(**fields)  # Far quicker, but it refuses what a later hook may add.
+    except (TypeError, ValueError):
+        return json_format.ParseDict(fields, Beat(), ignore_unknown_fields=True)
 
 
 def _check(beat: Beat) -> None:

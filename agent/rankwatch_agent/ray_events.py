@@ -41,6 +41,8 @@ class RayEvents:
         self.readable = False
 
     def read(self) -> list[Named]:
+        if self.readable and self._session.size_of(*PATH.parts) == self._offset:
+            return []
         try:
             with self._session.open_file(PATH) as fd:
                 size = os.fstat(fd).st_size

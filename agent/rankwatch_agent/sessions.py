@@ -71,6 +71,21 @@ class SessionFolder:
             self._listed[folder] = changed
         return names
 
+    def size_of(self, *names: str) -> int | None:
+        """Far quicker than opening the file. The names are the agent's own choice."""
+        opened = [self._fd]
+        try:
+            for name in names[:-1]:
+                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_DIRECTORY
+                opened.append(os.open(name, flags, dir_fd=opened[-1]))
+            found = os.stat(names[-1], dir_fd=opened[-1], follow_symlinks=False)
+        except OSError:
+            return None
+        finally:
+            for fd in opened[1:]:
+                os.close(fd)
+        return found.st_size if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 else None
+
     def write_control(self, name: str, content: Mapping[str, object]) -> None:
         """Leaves a file for hooks, whole or not at all. `name` is the agent's own choice."""
         with contextlib.suppress(FileExistsError):

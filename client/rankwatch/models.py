@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from rankwatch.model_base import Model
 from rankwatch.open_enum import OpenEnum
 
 __all__ = [
@@ -173,8 +174,8 @@ class ProcessRole(OpenEnum):
     """Ray's dashboard, agents and monitors."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Process:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Process(Model):
     """A live process, as last sampled."""
 
     pid: int
@@ -200,8 +201,8 @@ class Process:
     `pid`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ProcessExit:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ProcessExit(Model):
     """How a process ended. With neither `exit_code` nor `signal`, the status is not known."""
 
     pid: int
@@ -235,8 +236,8 @@ class ProcessExit:
     """Its pid as the agent saw it, where that differs and is known."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ExceptionInfo:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ExceptionInfo(Model):
     """A Python exception."""
 
     type: str
@@ -259,8 +260,8 @@ class ExceptionInfo:
     `type`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ControlProcess:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ControlProcess(Model):
     """A job's driver or a run's controller."""
 
     pid: int
@@ -279,8 +280,8 @@ class ControlProcess:
     """Its pid as its node's agent sees it, where that differs."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LogFiles:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class LogFiles(Model):
     """Where the output of a process goes, on its own node."""
 
     stdout_path: str
@@ -349,8 +350,8 @@ class ThrottleReason(OpenEnum):
     """Someone has set a lower clock."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Gpu:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Gpu(Model):
     """One NVIDIA GPU. A figure that NVML does not give is unset."""
 
     index: int | None
@@ -396,8 +397,8 @@ class Gpu:
     """The parts that it is split into."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class GpuProcess:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class GpuProcess(Model):
     """A process that computes on a GPU."""
 
     pid: int
@@ -411,8 +412,8 @@ class GpuProcess:
     """Its name, if `local_pid` is set. Never its arguments."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RowRemapping:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class RowRemapping(Model):
     """The repair of a GPU's memory."""
 
     correctable_count: int
@@ -425,8 +426,8 @@ class RowRemapping:
     """A row could not be replaced."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Throttling:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Throttling(Model):
     """A GPU's clock, and what holds it down. Being idle is no reason."""
 
     reasons: tuple[ThrottleReason, ...]
@@ -437,8 +438,8 @@ class Throttling:
     """The highest that this can be."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NvLink:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class NvLink(Model):
     """One link from a GPU to another or to a switch."""
 
     index: int | None
@@ -447,8 +448,8 @@ class NvLink:
     """Whether it is up. One with no bridge plugged in is down on a healthy GPU."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class MigDevice:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class MigDevice(Model):
     """A part of a GPU that is split with MIG."""
 
     uuid: str
@@ -463,8 +464,8 @@ class MigDevice:
     """The processes that compute on it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Allocation:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Allocation(Model):
     """The resources of one live Ray node, whether or not an agent watches it."""
 
     ray_node_id: str
@@ -487,8 +488,8 @@ class Allocation:
     """New attempts of rankwatch's jobs keep off it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ResourceShare:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ResourceShare(Model):
     """One resource of a Ray node. Memory is in bytes."""
 
     name: str
@@ -502,8 +503,8 @@ class ResourceShare:
     Unset with no agent there, and for a custom resource."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Holder:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Holder(Model):
     """Something that has reserved resources."""
 
     name: str
@@ -555,8 +556,8 @@ class SessionState(OpenEnum):
     """Neither Ray nor the agents of its nodes answer."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Node:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Node(Model):
     """What one agent watches. A reading that could not be taken is unset, never zero."""
 
     id: str
@@ -609,8 +610,8 @@ class Node:
     `processes` may then be empty although Ray runs. It is among `blind_spots` too."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Memory:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Memory(Model):
     """A memory limit, and the use that counts against it."""
 
     total_bytes: int
@@ -623,8 +624,8 @@ class Memory:
     """Time lost waiting for memory. Unset if the kernel does not say."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Series:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Series(Model):
     """A number of bytes over time, up to the moment of reading."""
 
     values: tuple[int, ...]
@@ -633,8 +634,8 @@ class Series:
     """The time from the first value to the last."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class MemoryTrend:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class MemoryTrend(Model):
     """One memory limit, and how its use has moved."""
 
     memory: Memory | None
@@ -649,8 +650,8 @@ class MemoryTrend:
     """The raylets, GCS, drivers, controllers and workers under it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class MemoryConsumer:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class MemoryConsumer(Model):
     """A process that holds much memory."""
 
     pid: int
@@ -665,8 +666,8 @@ class MemoryConsumer:
     """How many children that takes in."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class MemoryPressure:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class MemoryPressure(Model):
     """The kernel's pressure stall figures for memory, over the last 10 seconds."""
 
     some_percent: float
@@ -675,8 +676,8 @@ class MemoryPressure:
     """Share of the time in which all runnable tasks waited."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Cpu:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Cpu(Model):
     """A machine's processors."""
 
     core_count: int
@@ -685,8 +686,8 @@ class Cpu:
     """Cores busy since the sample before. Unset in the first sample."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Filesystem:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Filesystem(Model):
     """The size and fill of the file system that holds a path."""
 
     path: str
@@ -699,8 +700,8 @@ class Filesystem:
     """Space that an unprivileged process can still take."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RayNode:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class RayNode(Model):
     """One raylet, with the limits that its workers live under."""
 
     id: str
@@ -729,8 +730,8 @@ class RayNode:
     """What Ray has handed out of it. Unset while the server can't ask Ray's GCS."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CpuQuota:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class CpuQuota(Model):
     """A cgroup's limit on CPU time."""
 
     cores: float
@@ -740,8 +741,8 @@ class CpuQuota:
     back, from 0 to 1. Unset in the first sample."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Session:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Session(Model):
     """One life of a Ray cluster."""
 
     id: str
@@ -920,8 +921,8 @@ class FindingKind(OpenEnum):
     """The job's Ray is too old or uses Ray Train V1, so its ranks can't be followed."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Evidence:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Evidence(Model):
     """One observation behind a verdict."""
 
     source: EvidenceSource
@@ -932,8 +933,8 @@ class Evidence:
     """The figures behind a curve in the text."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Failure:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Failure(Model):
     """What ended an attempt, a run or a job. It is refined in place as evidence arrives."""
 
     id: str
@@ -987,8 +988,8 @@ class Failure:
     """The GPUs that Ray gave the rank that `pid` belongs to."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Finding:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Finding(Model):
     """A risk, a waste or an explanation that ends nothing."""
 
     kind: FindingKind
@@ -1045,8 +1046,8 @@ class PlacementStrategy(OpenEnum):
     """Each on a node of its own."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Job:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Job(Model):
     """One launch."""
 
     id: str
@@ -1093,8 +1094,8 @@ class Job:
     """The name of the token that asked for its stop, or "server" if recovery did."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class JobSpec:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class JobSpec(Model):
     """What to launch."""
 
     name: str
@@ -1115,8 +1116,8 @@ class JobSpec:
     """What to do when it hangs or fails."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ScriptEntrypoint:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ScriptEntrypoint(Model):
     """A script, run as `python PATH ARGS...`."""
 
     path: str
@@ -1125,8 +1126,8 @@ class ScriptEntrypoint:
     """Its arguments. No shell sees them."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class FunctionEntrypoint:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class FunctionEntrypoint(Model):
     """A training function and the TorchTrainer around it."""
 
     path: str
@@ -1146,8 +1147,8 @@ class FunctionEntrypoint:
     ~/ray_results."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Scaling:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Scaling(Model):
     """A request for workers."""
 
     workers: int
@@ -1164,16 +1165,16 @@ class Scaling:
     """The labels that their nodes must have: one selector for all workers, or one for each."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LabelSelector:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class LabelSelector(Model):
     """Conditions on a node's labels, all of which must hold."""
 
     labels: Mapping[str, str]
     """For each label, "VALUE", "!VALUE", "in(A,B)" or "!in(A,B)", as in Ray."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Resources:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Resources(Model):
     """What one worker reserves from Ray. Ray does not enforce it."""
 
     cpus: float | None
@@ -1256,8 +1257,8 @@ class Blame(OpenEnum):
     """It failed or was ended because something else failed."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Run:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Run(Model):
     """One call of `trainer.fit()`."""
 
     id: str
@@ -1306,8 +1307,8 @@ class Run:
     """Who holds the resources that it waits for, largest first: 20 at most."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Outside:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Outside(Model):
     """What is missing from a run that is watched from outside."""
 
     blind_spots: tuple[str, ...]
@@ -1316,8 +1317,8 @@ class Outside:
     """How to have the next run seen in full."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Attempt:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Attempt(Model):
     """One worker group of a run."""
 
     run_id: str
@@ -1338,8 +1339,8 @@ class Attempt:
     """When it ended."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Worker:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Worker(Model):
     """One rank in an attempt."""
 
     run_id: str
@@ -1397,8 +1398,8 @@ class Worker:
     outside."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class WorkerUsage:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class WorkerUsage(Model):
     """What a worker uses, from its node's latest sample."""
 
     rss_bytes: int
@@ -1415,8 +1416,8 @@ class WorkerUsage:
     """The GPUs on which it or a child is seen."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class WorkerGpuUsage:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class WorkerGpuUsage(Model):
     """A worker's use of one GPU."""
 
     uuid: str
@@ -1427,8 +1428,8 @@ class WorkerGpuUsage:
     """The whole GPU's utilisation."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Report:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Report(Model):
     """One round of `ray.train.report`, with rank 0's metrics."""
 
     run_id: str
@@ -1451,8 +1452,8 @@ class Report:
     """The metrics that are NaN or infinite on any rank: 8 at most."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NonFiniteMetric:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class NonFiniteMetric(Model):
     """A metric that is NaN or infinite."""
 
     name: str
@@ -1467,8 +1468,8 @@ class NonFiniteMetric:
     """The number of the report."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Diagnosis:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Diagnosis(Model):
     """What is known to be wrong with a run and its job."""
 
     job: Job | None
@@ -1498,8 +1499,8 @@ class Diagnosis:
     """Findings of these kinds warned of the first failure. Their advice comes too late."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LogChunk:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class LogChunk(Model):
     """A piece of one log file."""
 
     path: str
@@ -1514,8 +1515,8 @@ class LogChunk:
     missing."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LogLines:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class LogLines(Model):
     """The lines in one part of a file. A call reads about 4 MiB and returns 500 lines or 256
     KiB at most, so a search goes on with further calls."""
 
@@ -1540,8 +1541,8 @@ class LogLines:
     missing."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LogLine:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class LogLine(Model):
     """A line, without secrets, colour codes and what a carriage return has overwritten."""
 
     offset: int
@@ -1555,8 +1556,8 @@ class LogLine:
     place."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Event:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Event(Model):
     """One change, with the whole new state of what changed."""
 
     sequence: int
@@ -1602,8 +1603,8 @@ class Fit(OpenEnum):
     """It does not fit the cluster at its greatest size."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Plan(Model):
     """The answer to a request for workers."""
 
     fits: bool
@@ -1628,8 +1629,8 @@ class Plan:
     out."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PlannedNode:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class PlannedNode(Model):
     """A Ray node that has room for workers."""
 
     ray_node_id: str
@@ -1651,8 +1652,8 @@ class RequestFit(OpenEnum):
     """Other amounts would fit better."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Placement:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Placement(Model):
     """One attempt's workers and nodes."""
 
     run_id: str
@@ -1692,8 +1693,8 @@ class Placement:
     """How well the request fitted. Unset until the attempt has ended."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ResourceUse:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ResourceUse(Model):
     """What one or more workers use, with their children. A figure that is not known is unset.
     In a peak, each figure has a moment of its own."""
 
@@ -1717,8 +1718,8 @@ class ResourceUse:
     """The memory in use on the granted GPUs, by any process."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class WorkerPlacement:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class WorkerPlacement(Model):
     """One worker's place, reservation and use."""
 
     world_rank: int | None
@@ -1745,8 +1746,8 @@ class WorkerPlacement:
     """As in `Worker.progress`. Set only on request."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NodePlacement:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class NodePlacement(Model):
     """One Ray node, and the attempt's workers on it."""
 
     ray_node_id: str
@@ -1770,8 +1771,8 @@ class NodePlacement:
     """The most that they used at one time, which can be less than the sum of their peaks."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Suggestion:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Suggestion(Model):
     """What to ask for next time."""
 
     fit: RequestFit
@@ -1834,8 +1835,8 @@ class GpuBlame(OpenEnum):
     """How the driver or the container is set up."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class GpuFault:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class GpuFault(Model):
     """One fault of one GPU. One that returns within an hour is the same fault, counted
     again."""
 
@@ -1879,8 +1880,8 @@ class GpuFault:
     """The ranks that were on the GPU: those of the latest 16 attempts, oldest first."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AffectedRanks:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class AffectedRanks(Model):
     """The ranks of one attempt that were on a faulty GPU."""
 
     run_id: str
@@ -1910,8 +1911,8 @@ class CheckState(OpenEnum):
     """It found a problem that would fail a job."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Checkup:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Checkup(Model):
     """What `rankwatch doctor` found."""
 
     findings: tuple[Finding, ...]
@@ -1929,8 +1930,8 @@ class Checkup:
     """Only the machine that the command ran on was checked, with no server."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LatestCheckup:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class LatestCheckup(Model):
     """The latest check of the cluster that was given no job's variables."""
 
     checkup: Checkup | None
@@ -1949,8 +1950,8 @@ class LatestCheckup:
     """A newer check is under way."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Check:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Check(Model):
     """One subject that was looked into."""
 
     name: str
@@ -1985,8 +1986,8 @@ class Activity(OpenEnum):
     """The training function has returned or raised."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Pulse:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Pulse(Model):
     """One worker, now. Part of its node's sample."""
 
     pid: int
@@ -2011,8 +2012,8 @@ class Pulse:
     """How often that thread has so far been given a core."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Beat:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Beat(Model):
     """What a worker's side thread knows. Times and counts run from the start of its training
     function."""
 
@@ -2048,8 +2049,8 @@ class Beat:
     that comes once an epoch is in the rhythm, and mostly not in this."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class GroupProgress:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class GroupProgress(Model):
     """One rank's part in one process group."""
 
     name: str
@@ -2070,8 +2071,8 @@ class GroupProgress:
     """The shapes and types of that one's input, such as "Float[3]"."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TimeSpent:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class TimeSpent(Model):
     """Seconds in each Activity, estimated by looking about 20 times a second."""
 
     computing_seconds: float
@@ -2088,8 +2089,8 @@ class TimeSpent:
     """How many looks these rest on."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Frame:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Frame(Model):
     """One call in a Python stack."""
 
     function: str
@@ -2100,8 +2101,8 @@ class Frame:
     """The line that it stands at."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Progress:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Progress(Model):
     """How far and how fast one rank has gone. What is not known is unset."""
 
     collective_count: int | None
@@ -2126,8 +2127,8 @@ class Progress:
     """Where its time goes."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TimeShares:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class TimeShares(Model):
     """Shares of a rank's time, from 0 to 1. In the rest it computes."""
 
     waiting: float | None
@@ -2140,8 +2141,8 @@ class TimeShares:
     """Saving checkpoints."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Goodput:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Goodput(Model):
     """Where a run's time went. The parts add up to `total_seconds`."""
 
     share: float | None
@@ -2165,8 +2166,8 @@ class Goodput:
     reports."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CheckpointMark:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class CheckpointMark(Model):
     """How an attempt stood when it reported a checkpoint."""
 
     report_time: datetime | None
@@ -2186,8 +2187,8 @@ class ProfileFormat(OpenEnum):
     """torch.profiler's trace in Chrome's JSON format, compressed with gzip."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Stacks:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Stacks(Model):
     """Every rank's stack at one moment. Each rank is in one of `groups`, `unread` and
     `other_ranks`."""
 
@@ -2212,8 +2213,8 @@ class Stacks:
     """The ranks of the middle-sized groups, which are left out when there are very many."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class StackGroup:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class StackGroup(Model):
     """Ranks whose training threads stand at the same lines, apart from those inside a wait."""
 
     ranks: tuple[int, ...]
@@ -2235,8 +2236,8 @@ class StackGroup:
     """How many nodes they are on."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LoaderGroup:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class LoaderGroup(Model):
     """A DataLoader's worker processes that stand alike."""
 
     process_count: int
@@ -2249,8 +2250,8 @@ class LoaderGroup:
     """The first one's stack, innermost first."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class StackNote:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class StackNote(Model):
     """Something that holds for some ranks."""
 
     ranks: tuple[int, ...]
@@ -2263,8 +2264,8 @@ class StackNote:
     """How many nodes they are on."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Profile:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Profile(Model):
     """A profile of one worker."""
 
     data: bytes
@@ -2334,8 +2335,8 @@ class ActionState(OpenEnum):
     """It was not allowed, or no longer needed."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Recovery:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Recovery(Model):
     """A job's wishes."""
 
     on_hang: OnHang
@@ -2349,8 +2350,8 @@ class Recovery:
     """How often the job is launched again after a fault that is not the program's own."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Quarantine:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Quarantine(Model):
     """A node that new attempts keep off."""
 
     node_id: str
@@ -2371,16 +2372,16 @@ class Quarantine:
     """The name of the token that asked for it, or "server" if it is automatic."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LiftedQuarantines:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class LiftedQuarantines(Model):
     """The quarantines that one request lifted."""
 
     quarantines: tuple[Quarantine, ...]
     """The quarantines."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CulpritCount:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class CulpritCount(Model):
     """The recent failures whose culprit was on one node, and that may be the node's doing."""
 
     failure_count: int
@@ -2391,8 +2392,8 @@ class CulpritCount:
     """How far back they were counted."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Action:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Action(Model):
     """Something that the server did, or was asked to do and did not."""
 
     id: str
@@ -2425,8 +2426,8 @@ class Action:
     """The name of the token that asked for it, or "server" if it is automatic."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class EarlierRun:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class EarlierRun(Model):
     """Where a relaunch finds a run's checkpoints."""
 
     name: str
@@ -2488,8 +2489,8 @@ class GpuUserKind(OpenEnum):
     """A process that Ray knows nothing of."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ClusterOverview:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ClusterOverview(Model):
     """The whole cluster, with some of its nodes."""
 
     totals: ClusterTotals | None
@@ -2506,8 +2507,8 @@ class ClusterOverview:
     """Why `reservations` is unset."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ClusterTotals:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ClusterTotals(Model):
     """Sums over a cluster's nodes."""
 
     online_count: int
@@ -2525,8 +2526,8 @@ class ClusterTotals:
     them."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class GpuCounts:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class GpuCounts(Model):
     """Some GPUs, by health."""
 
     healthy_count: int
@@ -2539,8 +2540,8 @@ class GpuCounts:
     """The mean of those that give it now."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Concern:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Concern(Model):
     """One reason why one node needs attention."""
 
     kind: ConcernKind
@@ -2555,8 +2556,8 @@ class Concern:
     """A job there has failed for it or is likely to."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ConcernGroup:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ConcernGroup(Model):
     """The concerns of one kind."""
 
     kind: ConcernKind
@@ -2569,8 +2570,8 @@ class ConcernGroup:
     """What to try."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NodeBrief:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class NodeBrief(Model):
     """A node, or a Ray node that no agent reports, in a few figures. A silent node gives
     none."""
 
@@ -2602,8 +2603,8 @@ class NodeBrief:
     """Who has reserved its resources, largest first."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Reservations:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Reservations(Model):
     """What Ray has handed out of a whole cluster."""
 
     resources: tuple[ResourceTotal, ...]
@@ -2614,8 +2615,8 @@ class Reservations:
     """How many holders there are."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ResourceTotal:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class ResourceTotal(Model):
     """One resource of a whole cluster. Memory is in bytes."""
 
     name: str
@@ -2630,8 +2631,8 @@ class ResourceTotal:
     """The most that is left on any one of those."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NodeOverview:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class NodeOverview(Model):
     """One node, with what the server makes of it."""
 
     node: Node | None
@@ -2648,8 +2649,8 @@ class NodeOverview:
     """Why its Ray nodes have no `allocation`, if the server can't ask Ray's GCS."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class GpuStatus:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class GpuStatus(Model):
     """What the server makes of one GPU."""
 
     health: GpuHealth
@@ -2660,8 +2661,8 @@ class GpuStatus:
     """The processes on it and on its MIG devices."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class GpuUser:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class GpuUser(Model):
     """A process on a GPU."""
 
     kind: GpuUserKind
@@ -2678,8 +2679,8 @@ class GpuUser:
     """The UUID of its MIG device, if it is on one."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RunProcess:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class RunProcess(Model):
     """A rank, a controller or a driver."""
 
     pid: int
@@ -2722,8 +2723,8 @@ class Measure(OpenEnum):
     """A GPU's core temperature."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Timelines:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Timelines(Model):
     """The timelines of a run, a worker or a node. A figure that was never known has none."""
 
     timelines: tuple[Timeline, ...]
@@ -2738,8 +2739,8 @@ class Timelines:
     """For a run, how many reports are only sampled so far. Each call reads more of them."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Timeline:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Timeline(Model):
     """One figure over time. Where points are left out, the lowest and highest of each step
     stay."""
 
@@ -2755,8 +2756,8 @@ class Timeline:
     """Its points, oldest first. Nothing is known of the time between two stretches."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Stretch:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Stretch(Model):
     """Points that follow each other with no gap."""
 
     unix_seconds: tuple[float, ...]
@@ -2781,8 +2782,8 @@ class Role(OpenEnum):
     """Report on a node, and nothing else."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Token:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Token(Model):
     """A token, without its secret."""
 
     name: str
@@ -2801,8 +2802,8 @@ class Token:
     """The name of the token that revoked it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NewToken:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class NewToken(Model):
     """A token that has just been made."""
 
     token: Token | None
@@ -2811,8 +2812,8 @@ class NewToken:
     """What to send as `authorization: Bearer SECRET`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Top:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class Top(Model):
     """What `rankwatch top` shows. Each list is cut at the request's limit, and its count is of
     all."""
 
@@ -2844,8 +2845,8 @@ class Top:
     """How many there are."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TopGpu:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class TopGpu(Model):
     """One GPU. Its figures are unset unless it can be read now."""
 
     hostname: str
@@ -2870,8 +2871,8 @@ class TopGpu:
     """Power drawn."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TopRun:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class TopRun(Model):
     """One run, or a job that has none under way."""
 
     run_id: str
@@ -2903,8 +2904,8 @@ class TopRun:
     """How many open findings it has."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TopRank:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class TopRank(Model):
     """One rank."""
 
     run_id: str
@@ -2925,8 +2926,8 @@ class TopRank:
     """What is wrong with it, in a few words each."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TopFinding:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class TopFinding(Model):
     """One open finding. GetDiagnosis has its evidence."""
 
     kind: FindingKind
@@ -2939,8 +2940,8 @@ class TopFinding:
     """What to try."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TopFailure:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class TopFailure(Model):
     """One failure. GetDiagnosis has its evidence."""
 
     run_id: str
@@ -2957,8 +2958,8 @@ class TopFailure:
     """When the server first named the present cause."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class DashboardLink:
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
+class DashboardLink(Model):
     """A link to a page of the dashboard."""
 
     url: str

@@ -107,3 +107,11 @@ def test_values_and_fields_from_a_newer_server(capsys):
     assert "UNRECOGNIZED_99" in failures_table([failure])
     print_json(to_proto(failure_pb2.Failure, failure))
     assert json.loads(capsys.readouterr().out)["cause"] == 99
+
+
+def test_models_compare_hash_and_print_by_their_fields():
+    frame = models.Frame(function="train", file="job.py", line=7)
+    assert repr(frame) == "Frame(function='train', file='job.py', line=7)"
+    assert len({frame, copy.copy(frame), dataclasses.replace(frame, line=8)}) == 2
+    assert frame != dataclasses.astuple(frame)
+    assert not hasattr(frame, "__dict__")
