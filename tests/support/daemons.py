@@ -1,7 +1,10 @@
 """The real server, agent and CLI, as processes with a home of their own."""
 
+import contextlib
+import itertools
 import json
 import os
+import random
 import re
 import signal
 import socket
@@ -11,10 +14,18 @@ import sys
 import rankwatch
 from tests.support.waiting import wait_for
 
+# Above Ray's workers, and below those that Linux gives to any connection while ours is not yet
+# bound. Each lane of tests has its own.
+LANE = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = range(20_000 + LANE, 32_768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+_ports = itertools.cycle(random.SystemRandom().sample(PORTS, len(PORTS)))
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in itertools.islice(_ports, len(PORTS)):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise RuntimeError("no port is free")
 
 
 def variables_for(home, **extra):
