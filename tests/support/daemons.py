@@ -15,9 +15,10 @@ import rankwatch
 from tests.support.waiting import wait_for
 
 # Above Ray's workers, and below those that Linux gives to any connection while ours is not yet
-# bound. Each lane of tests has its own.
+# bound. Each lane of tests has its own, and the port after each is left for HTTP.
 LANE = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-PORTS = range(20_000 + LANE, 32_768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+LANES = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+PORTS = range(20_000 + 2 * LANE, 32_766, 2 * LANES)
 _ports = itertools.cycle(random.SystemRandom().sample(PORTS, len(PORTS)))
 
 
