@@ -1,7 +1,9 @@
 """Loads the server with a simulated cluster, beside a bare one: `python -m benchmarks.scale`."""
 
 import argparse
+import contextlib
 import os
+import sqlite3
 import tempfile
 import time
 from pathlib import Path
@@ -18,6 +20,7 @@ from benchmarks.scale.steady import Steady, measure
 from rankwatch_protos.v1.run_service_pb2 import ListWorkersRequest
 from rankwatch_protos.v1.run_service_pb2_grpc import RunServiceStub
 from rankwatch_protos.wording.units import MIB
+from rankwatch_server.store.database import used_bytes
 from rankwatch_server.tracking.looks import store_seconds
 from tests.support.daemons import Server
 
@@ -64,6 +67,11 @@ def compare(ours: Steady, bare: Steady, *, is_judged: bool) -> None:
         print("      ", targets.judge(*goal))
 
 
+def stored_bytes(home: Path) -> int:
+    with contextlib.closing(sqlite3.connect(home / "rankwatch.db")) as db:
+        return used_bytes(db)
+
+
 def load_bare(shape: Shape, seconds: float) -> Steady:
     with (
         bare_server() as (pid, address),
@@ -90,11 +98,14 @@ def load_server(shape: Shape, seconds: float, bare: Steady) -> None:
         request = ListWorkersRequest(run_id=(run_id := fleet.start()))
         stub, metadata = RunServiceStub(channel), (("authorization", f"Bearer {server.token}"),)
         time.sleep(WARM_UP_SECONDS)
+        size = stored_bytes(server.home)
         steady = measure(
             server.process.pid, fleet, lambda: stub.ListWorkers(request, metadata=metadata), seconds
         )
         show(shape, "rankwatch", steady)
         compare(steady, bare, is_judged=shape.nodes == TARGET_NODES)
+        grown = (stored_bytes(server.home) - size) / shape.nodes / 1024
+        print(f"       the database grew by {grown:.1f} KiB for each node in {seconds:.0f} s")
         for upset in (upsets.restart, upsets.death):
             print(f"       {upset.__name__}: {upset(server, client, fleet, run_id)}", flush=True)
 

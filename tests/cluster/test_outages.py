@@ -9,7 +9,7 @@ from rankwatch import AttemptState, Cause, JobState, RunState, SessionState, Wor
 from tests.support.cluster import is_running
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.cluster]
 
 
 def held(cluster, stage, way="env_vars"):

@@ -4,7 +4,7 @@ import pytest
 
 from rankwatch import JobState, RunState, WorkerState
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.compat]
 
 ODD_ARGUMENTS = ["two words", "$HOME", "'", "; echo", "", "é"]
 WAYS = ["working_dir", "py_modules", "env_vars", "worker_runtime_env", "callbacks", "in_a_task"]
