@@ -22,12 +22,12 @@ window.refreshed = new Promise((done) =>
 LOAD = """async () => {
   const painted = await window.painted;
   const [page] = performance.getEntriesByType("navigation");
-  return [painted, page.responseStart - page.requestStart, page.encodedBodySize];
+  return [painted, page.responseEnd - page.requestStart, page.encodedBodySize];
 }"""
 REFRESH = """async () => {
   const painted = await window.refreshed;
   const again = performance.getEntriesByName(location.href).at(-1);
-  return [again.responseStart - again.requestStart, painted - again.responseEnd];
+  return [again.responseEnd - again.requestStart, painted - again.responseEnd];
 }"""
 
 
@@ -38,7 +38,7 @@ class Load:
     painted: float
     """From the start of the navigation until the loaded page has been drawn."""
     server: float
-    """From the request to the first byte of the answer."""
+    """From the request to the last byte of the answer."""
     sent_bytes: int
 
 

@@ -3,6 +3,7 @@
 import html
 import re
 import signal
+import zlib
 
 import pytest
 from google.protobuf import json_format
@@ -26,6 +27,7 @@ from tests.support.gpus import healthy_gpu, hold
 from tests.support.jobs_api import SESSION_ID
 from tests.support.scripted_agent import GIB, ScriptedAgent, ScriptedDriver, ScriptedRun, entry
 from tests.support.waiting import wait_for
+from tests.web.scraping import get
 
 
 @pytest.fixture(scope="module")
@@ -323,3 +325,20 @@ def test_html_in_any_text_stays_text(server, jobs_api, agents):
     assert "can't be shown" not in page
     assert "<img src=x" not in page
     assert "<script>" not in page
+
+
+def test_the_verdict_is_sent_ahead_and_can_be_unzipped_alone(server, agents):
+    run = ScriptedRun(agents).start().fail(rank=1)
+    server.api.settled_run(run.id)
+    with get(server, f"/runs/{run.id}", server.token, **{"Accept-Encoding": "gzip"}) as response:
+        assert response.headers["Content-Encoding"] == "gzip"
+        assert "script-src 'self'" in response.headers["Content-Security-Policy"]
+        unzip = zlib.decompressobj(31)
+        first, rest = (
+            unzip.decompress(read()).decode() for read in (response.read1, response.read)
+        )
+    assert 'id="verdict"' in first
+    assert 'id="rank-grid"' not in first
+    assert 'id="rank-grid"' in rest
+    assert "<!--section" not in first + rest
+    assert unzip.eof

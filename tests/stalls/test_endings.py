@@ -9,6 +9,8 @@ from rankwatch_protos.v1.journal_pb2 import OUTCOME_ABORTED, OUTCOME_FAILED, End
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, NODE_STATE_STALE
 from rankwatch_protos.v1.process_pb2 import ExceptionInfo
 from rankwatch_server.diagnosis.stalls import ENDED_BY_US, standing_hang
+from rankwatch_server.diagnosis.stalls.sights import look
+from rankwatch_server.tracking import stalls
 from rankwatch_server.tracking.stalls import StallWatch
 from tests.stalls.rig import Pose, Rig, moving, said, waiting
 from tests.support.scripted_agent import entry, exited
@@ -186,3 +188,13 @@ def test_a_hang_that_ended_while_the_server_was_down_is_withdrawn():
     restart_server(rig)
     assert rig.failure is None
     assert rig.wait(5).record.stall.number == 2
+
+
+def test_a_silent_node_costs_no_close_look_while_the_others_move(monkeypatch):
+    rig, views = Rig().silence(1, NODE_STATE_STALE), []
+    monkeypatch.setattr(rig.nodes, "is_silent", lambda node_id: node_id == rig.agents[1].name)
+    monkeypatch.setattr(stalls, "look", lambda case: views.append(look(case)) or views[-1])
+    rig.derive()
+    assert rig.wait(10).tracked.latest.record.absences[0].silent
+    assert not views
+    assert "can't be seen" in rig.pose(waiting(), None, waiting()).wait(7).finding.summary

@@ -15,7 +15,7 @@ from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.exceptions import timed_out
 from rankwatch_server.diagnosis.stalls import has_failed
 from rankwatch_server.diagnosis.stalls.effort import STUCK, Meter, measure
-from rankwatch_server.diagnosis.stalls.sights import View, has_a_pause, look
+from rankwatch_server.diagnosis.stalls.sights import GLIMPSE_SECONDS, View, has_a_pause, look
 from rankwatch_server.diagnosis.stalls.survey import glimpse_of, survey_parting, survey_stall
 from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
@@ -59,7 +59,9 @@ class StallWatch:
             return False
         timeout = case.job.job.spec.recovery.hang_timeout_seconds
         silence = _shortest_silence(attempt.record)
-        if not (attempt.record.HasField("stall") or silence or _has_a_pause(case, memory, timeout)):
+        # While a node is silent, the shortest wait is worth a look.
+        limit = GLIMPSE_SECONDS if silence else timeout
+        if not (attempt.record.HasField("stall") or _has_a_pause(case, memory, limit)):
             memory.meters = {}
             _keep_glimpse(attempt, memory, None, moment)
             return False

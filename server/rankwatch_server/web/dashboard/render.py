@@ -49,11 +49,15 @@ templates.filters.update(FILTERS)
 templates.globals.update(urls=urls, UNKNOWN=UNKNOWN)
 
 
+def page_text(request: web.Request, template: str, **values: object) -> str:
+    calls = calls_of(request) if is_signed(request) else None
+    return templates.get_template(template).render(values, request=request, calls=calls, now=now())
+
+
 def render(
     request: web.Request, template: str, status: int = 200, **values: object
 ) -> web.Response:
-    calls = calls_of(request) if is_signed(request) else None
-    text = templates.get_template(template).render(values, request=request, calls=calls, now=now())
+    text = page_text(request, template, **values)
     response = web.Response(text=text, status=status, content_type="text/html")
     if len(text) >= ZIP_FROM_BYTES:
         response.enable_compression()

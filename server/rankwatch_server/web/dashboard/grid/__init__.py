@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from aiohttp import web
 
@@ -12,8 +11,9 @@ from rankwatch_protos.v1.run_service_pb2 import Diagnosis, GetPlacementRequest, 
 from rankwatch_server.api.runs import RunService
 from rankwatch_server.web.calls import calls_of
 from rankwatch_server.web.dashboard import parameters
+from rankwatch_server.web.dashboard.grid.cells import Cell, CellWriter
 from rankwatch_server.web.dashboard.grid.ranks import MARKS, Rank, ask_ranks, has_ended
-from rankwatch_server.web.dashboard.grid.scales import SCALES, SHADES, Scale
+from rankwatch_server.web.dashboard.grid.scales import SCALES, SHADES
 
 MODES = {"state": "State", **{key: scale.name for key, scale in SCALES.items()}}
 # For each size of cell, the most cells and nodes that fit about one screen.
@@ -21,18 +21,9 @@ SIZES = {"large": 48, "medium": 300, "small": 1200, "dense": 5000}
 MOST_NAMED_NODES = 128
 # More rings than this would hide the grid, and single out nothing.
 MOST_RINGS = 64
-# Gathering progress takes a third of a large page's time, so there only these modes have it.
+# Past these a cell's tip has only the figure that colours it, and only these modes have progress.
 MOST_WITH_PROGRESS = 1024
 PROGRESS_MODES = ("lag", "waiting")
-
-
-class Cell(NamedTuple):
-    rank: Rank
-    number: int | None
-    look: str
-    mark: str
-    value: str
-    figures: str
 
 
 @dataclass
@@ -65,21 +56,24 @@ class RankGrid:
         self.marked = {m: found for m in MARKS if (found := [r for r in ranks if m in r.marks])}
         singled_out = [r for m, found in self.marked.items() if m != "victim" for r in found]
         self.has_rings = len(singled_out) <= MOST_RINGS
-        self.first = next(iter(singled_out or ranks), None)
-        """Where the Tab key lands."""
         count = len(ranks) + len(self.nodes)
         self.size = next((size for size, most in SIZES.items() if count <= most), "tiny")
         self.names_nodes = len(self.nodes) <= MOST_NAMED_NODES and count <= SIZES["small"]
+        self.writer = CellWriter(
+            placement.run_id,
+            placement.attempt,
+            self.size,
+            first=next(iter(singled_out or ranks), None),
+            chosen=scale,
+            listed=[s for s in SCALES.values() if s is scale or len(ranks) <= MOST_WITH_PROGRESS],
+            has_ended=self.has_ended,
+        )
 
     def _cell(self, rank: Rank, value: float | None) -> Cell:
         if self.scale is None:
-            look = text = "silent" if rank.is_silent else rank.state
-        elif value is None:
-            look = text = "unknown"
-        else:
-            look, text = f"shade-{self.scale.shade(value, self.top)}", self.scale.write(value)
-        figures = _figures(rank, self.scale, has_ended=self.has_ended)
-        return Cell(rank, rank.number, look, rank.mark, text, figures)
+            return Cell(rank, "silent" if rank.is_silent else rank.state, None)
+        look = "unknown" if value is None else f"shade-{self.scale.shade(value, self.top)}"
+        return Cell(rank, look, value)
 
 
 def needs_progress(request: web.Request) -> bool:
@@ -114,18 +108,3 @@ def _by_node(cells: Sequence[Cell]) -> list[NodeCells]:
             nodes[key] = NodeCells(node_id, name)
         nodes[key].cells.append(cell)
     return list(nodes.values())
-
-
-def _figures(rank: Rank, chosen: Scale | None, *, has_ended: bool) -> str:
-    """One line, which the script lays out: what the rank is, then `name: value` pairs."""
-    standing = ", ".join([rank.state, *rank.marks]) + ", node silent" * rank.is_silent
-    parts = [f"Rank {'unknown' if rank.number is None else rank.number}", f"State: {standing}"]
-    if step := rank.step:
-        parts.append(f"Step: {step:,}")
-    for scale in SCALES.values():
-        name = scale.name_after if has_ended else scale.name
-        if (value := getattr(rank, scale.figure)) is not None:
-            parts.append(f"{name}: {scale.write(value)}")
-        elif scale is chosen:
-            parts.append(f"{name}: unknown")
-    return "; ".join(parts)

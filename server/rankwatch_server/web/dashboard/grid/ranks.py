@@ -44,10 +44,6 @@ class Rank:
     gpu_count: int
 
     @property
-    def mark(self) -> str:
-        return self.marks[0] if self.marks else ""
-
-    @property
     def step(self) -> int | None:
         return self.progress.report_count if self.progress else None
 

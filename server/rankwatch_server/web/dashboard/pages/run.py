@@ -1,6 +1,5 @@
 """A run, or a job that has made none."""
 
-import asyncio
 from collections.abc import Awaitable
 
 from aiohttp import web
@@ -21,18 +20,18 @@ from rankwatch_server.web.dashboard import parameters, urls
 from rankwatch_server.web.dashboard.charts import metric_charts
 from rankwatch_server.web.dashboard.filters import given
 from rankwatch_server.web.dashboard.grid import needs_progress, rank_grid
-from rankwatch_server.web.dashboard.render import render
 from rankwatch_server.web.dashboard.run import history
 from rankwatch_server.web.dashboard.run.resources import resources
 from rankwatch_server.web.dashboard.run.sections import section
 from rankwatch_server.web.dashboard.run.stopping import stop_offer
 from rankwatch_server.web.dashboard.run.verdict import earlier_verdict, present_verdict
+from rankwatch_server.web.dashboard.streaming import stream
 
 routes = web.RouteTableDef()
 
 
 @routes.get("/runs/{run_id}")
-async def run_page(request: web.Request) -> web.Response:
+async def run_page(request: web.Request) -> web.StreamResponse:
     calls, wanted = calls_of(request), GetDiagnosisRequest(run_id=request.match_info["run_id"])
     diagnosis = await calls.ask(RunService.GetDiagnosis, wanted)
     job, run = given(diagnosis, "job"), given(diagnosis, "run")
@@ -45,17 +44,16 @@ async def run_page(request: web.Request) -> web.Response:
         run.goodput.MergeFrom(latest.goodput)
     stop = await stop_offer(calls, diagnosis)
     views = _views(request, diagnosis, attempt)
-    made = await asyncio.gather(*(section(request, diagnosis, *view) for view in views.items()))
-    return render(
+    return await stream(
         request,
         "run.html",
+        {name: section(request, diagnosis, name, view) for name, view in views.items()},
         diagnosis=diagnosis,
         job=job,
         run=run,
         attempt=attempt,
         verdict=verdict,
         stop=stop,
-        sections=dict(zip(views, made, strict=True)),
     )
 
 
