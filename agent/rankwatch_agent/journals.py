@@ -13,6 +13,7 @@ FILE_NAME = re.compile(r"(\d+-\d+)\.(\d{1,9})\.jsonl")
 # Far more than hooks write. They bound the time that a flood of files can take.
 MOST_JOURNALS = 4096
 MOST_SEGMENTS = 64
+UNREAD, FINISHED = Position(), Position(finished=True)
 
 
 class SessionJournals:
@@ -40,7 +41,7 @@ class SessionJournals:
         reader.read(to_the_end=True)
         reader.add(AgentEvent(exit=ended, scene=scene))
         reader.finish()
-        self._positions[reader.name] = Position(finished=True)
+        self._positions[reader.name] = FINISHED
         del self.readers[reader.name]
 
     def _find_files(self) -> None:
@@ -48,12 +49,17 @@ class SessionJournals:
         listed = self.session.list_if_changed(FOLDER)
         if listed is None and not (self.problem and len(self.readers) < MOST_JOURNALS):
             return
-        self._names, self.problem = self._names if listed is None else sorted(listed), ""
+        if listed is not None:
+            # A session keeps the files of all its jobs.
+            self._names = sorted(name for name in listed if not self._position_in(name).finished)
+        self.problem = ""
         for file_name in self._names:
-            if match := FILE_NAME.fullmatch(file_name):
-                name, position = match[1], self._positions.get(match[1], Position())
-                if not position.finished:
-                    self._note_file(name, int(match[2]), position)
+            position = self._position_in(file_name)
+            if not position.finished and (match := FILE_NAME.fullmatch(file_name)):
+                self._note_file(match[1], int(match[2]), position)
+
+    def _position_in(self, file_name: str) -> Position:
+        return self._positions.get(file_name.partition(".")[0], UNREAD)
 
     def _note_file(self, name: str, segment: int, position: Position) -> None:
         if name not in self.readers:

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from rankwatch_protos.v1 import failure_pb2, gpu_pb2, node_pb2, pulse_pb2
+from rankwatch_server.diagnosis.pace import tallies
 from tests.pace.measure import JOBS, PAIRS, detect, false_alarms
 from tests.pace.simulation import Job
 
@@ -240,3 +241,14 @@ def test_among_16384_ranks_it_takes_longer_and_no_time_is_lost(seed):
     job.run(400)
     assert (job.history, job.attempt.record.pace.unheard_seconds) == ([], 0)
     assert job.slow(1, by=0.25).run(120, until=lambda: job.slow_ranks == [1])
+
+
+def test_sums_that_wrap_around_change_nothing(monkeypatch):
+    def said():
+        job = slowed(1)
+        job.run(30)
+        return words(job)
+
+    expected = said()
+    monkeypatch.setattr(tallies, "WRAP", (1 << 16) - 1)  # After 65 s.
+    assert said() == expected

@@ -120,25 +120,19 @@ def _read_all(case: Case) -> Generator[None, None, tuple[dict[int, Reading], dic
     """The word and the node of each rank that is heard, all as of the call."""
     # Each of these is let go once it has been read.
     held = dict(case.nodes) if len(case.workers) > looks.SLICE_RANKS else {}
-    pulses: dict[str, dict[int, Pulse]] = {}
     readings, homes = {}, {}
 
     def read_some(records: Sequence[WorkerRecord]) -> None:
+        pulses: dict[str, dict[int, Pulse]] = {}
         for record in records:
             worker = record.worker
             if (node_id := worker.node_id) not in pulses:
                 node = held.pop(node_id, None) or case.nodes.get(node_id)
-                is_heard = node is not None and node.state == NODE_STATE_ONLINE
-                pulses[node_id] = _copy_pulses(node) if node and is_heard else {}
-            pulse = pulses[node_id].get(node_pid(worker))
-            if pulse is not None and (reading := read(pulse)) is not None:
+                heard = node.pulses if node and node.state == NODE_STATE_ONLINE else ()
+                pulses[node_id] = {pulse.pid: pulse for pulse in heard}
+            if (pulse := pulses[node_id].get(node_pid(worker))) and (reading := read(pulse)):
                 rank = worker.world_rank
                 readings[rank], homes[rank] = reading, node_id
 
     yield from looks.each(looks.in_slices(case.workers), read_some)
     return readings, homes
-
-
-def _copy_pulses(node: Node) -> dict[int, Pulse]:
-    """By pid. The originals would keep their node's whole sample in memory."""
-    return {pulse.pid: pulse for pulse in Node(pulses=node.pulses).pulses}

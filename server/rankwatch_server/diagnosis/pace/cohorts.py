@@ -39,7 +39,7 @@ class Cohorts:
         busy = {name for name, bits in self._moved.items() if bits.bit_count() >= BUSY_BLOCKS}
         members = defaultdict(list)
         for rank, reading in readings.items():
-            if not reading.pulse.beat.groups_error:
+            if reading.is_counted:
                 members[(REPORTS, *reading.entered)].append(rank)
         ties = [
             ([name for name in names if name in busy], ranks) for names, ranks in members.items()

@@ -35,14 +35,16 @@ class Peers:
         """The last `count` blocks are measured. Those before only show how noisy the job is."""
         self.ranks = ranks
         self.span = Span(tallies[-count - 1], tallies[-1])
-        self._pairs = list(itertools.pairwise(tallies))
-        self._shares = [Span(*pair).rate("working", ranks) for pair in self._pairs]
+        self._spans = [Span(*pair) for pair in itertools.pairwise(tallies)]
+        self._shares = [span.rate("working", ranks) for span in self._spans]
         self._count = count
 
     def relative_pace(self) -> float:
         """How fast they move, against the blocks before. The slowest block may be a pause."""
-        spans = (Span(*pair) for pair in self._pairs)
-        blocks = [(s.total("moves", self.ranks), s.total("seconds", self.ranks)) for s in spans]
+        ranks = self.ranks
+        blocks = [
+            (span.total("moves", ranks), span.total("seconds", ranks)) for span in self._spans
+        ]
         heard = [block for block in blocks[-self._count :] if block[1]]
         lately = sorted(heard, key=lambda block: block[0] / block[1])[1:]
         before = _ratio(blocks[: -self._count])
@@ -51,9 +53,9 @@ class Peers:
     def gap_of(self, rank: int) -> Gap | None:
         """None if it was heard too seldom."""
         blocks = []
-        for (first, last), share in zip(self._pairs, self._shares, strict=True):
-            seconds = last.seconds[rank] - first.seconds[rank] if share else 0.0
-            working = last.working[rank] - first.working[rank] if share else 0.0
+        for span, share in zip(self._spans, self._shares, strict=True):
+            seconds = span.total("seconds", [rank]) if share else 0.0
+            working = span.total("working", [rank]) if share else 0.0
             blocks.append((working - share * seconds, seconds))
         earlier = [block for block in blocks[: -self._count] if block[1]]
         own = [block for block in blocks[-self._count :] if block[1]]
@@ -66,7 +68,7 @@ class Peers:
         else:
             # Few blocks can look calm by chance. In a noisy job even the slowest rank waits a lot.
             usual_error = error * (1 + DOUBT * (1 - self.span.rate("working", [rank])))
-        moving = sum(a.moves[rank] < b.moves[rank] for a, b in self._pairs[-self._count :])
+        moving = sum(span.total("moves", [rank]) > 0 for span in self._spans[-self._count :])
         showing = sum(more > time * share / 4 for more, time in own)
         return Gap(share, error, usual_error, min(moving, showing) >= LASTING_SHARE * len(own))
 

@@ -52,7 +52,7 @@ class Ledger:
         saving = max(reading.counters.checkpointing for reading in readings)
         saved = max(0.0, saving - pace.checkpointing_seconds)
         pace.checkpointing_seconds += saved
-        age = max(r.pulse.beat.uptime_seconds + r.pulse.silent_seconds for r in readings)
+        age = max(reading.age_seconds for reading in readings)
         if age - pace.watched_seconds > SILENCE_SECONDS + 2 * (period - 1):
             pace.unheard_seconds += max(0.0, age - pace.watched_seconds - saved - new_stall)
         pace.watched_seconds = max(pace.watched_seconds, age)

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rankwatch_protos.v1.pulse_pb2 import Pulse
+from rankwatch_protos.v1.pulse_pb2 import Activity, Pulse
 
 # Samples come about once a second, so that is the shortest block.
 BLOCK_SECONDS = 0.9
@@ -24,6 +24,9 @@ FINE_BLOCKS = 40
 COARSE_STRIDE = 8
 COARSE_BLOCKS = 12
 ABSURD_SECONDS = 1e10
+# A tally has whole milliseconds or counts, which wrap around. That halves a large run's history.
+WRAP = (1 << 32) - 1
+COUNTS = ("moves", "reports")
 
 
 class Counters(NamedTuple):
@@ -48,13 +51,19 @@ class Reading(NamedTuple):
     counters: Counters
     entered: dict[str, int]
     """Collectives, by process group. Empty if they can't be counted."""
-    pulse: Pulse
+    is_counted: bool
+    is_fresh: bool
+    activity: Activity.ValueType
+    age_seconds: float
+    """Of its training function."""
+    rhythm_seconds: float
 
 
 def read(pulse: Pulse) -> Reading | None:
     beat = pulse.beat
     spent, reports, entered, moves = beat.spent, beat.report_count, {}, 0
-    for group in () if beat.groups_error else beat.groups:
+    is_counted, silence, uptime = not beat.groups_error, pulse.silent_seconds, beat.uptime_seconds
+    for group in beat.groups if is_counted else ():
         entered[group.name] = group.entered
         moves += group.completed
     loading, waiting = spent.loading_seconds, spent.collective_seconds
@@ -65,22 +74,25 @@ def read(pulse: Pulse) -> Reading | None:
     counters = Counters(
         seconds, working, loading, waiting, reporting, saving, delayed, moves + reports, reports
     )
-    is_sane = 0 <= seconds + delayed + beat.uptime_seconds < ABSURD_SECONDS and min(counters) >= 0
-    return Reading(counters, entered, pulse) if is_sane and pulse.HasField("beat") else None
+    is_sane = 0 <= seconds + delayed + uptime < ABSURD_SECONDS and min(counters) >= 0
+    if not (is_sane and pulse.HasField("beat")):
+        return None
+    is_fresh, age = silence < LATE_SECONDS, uptime + silence
+    return Reading(counters, entered, is_counted, is_fresh, beat.activity, age, beat.rhythm_seconds)
 
 
 class Tally(NamedTuple):
-    """Sums over the blocks so far, each by rank."""
+    """Sums over the blocks so far, each by rank. Read them through a Span."""
 
-    seconds: Sequence[float]
-    working: Sequence[float]
-    loading: Sequence[float]
-    waiting: Sequence[float]
-    reporting: Sequence[float]
-    checkpointing: Sequence[float]
-    delayed: Sequence[float]
-    moves: Sequence[float]
-    reports: Sequence[float]
+    seconds: Sequence[int]
+    working: Sequence[int]
+    loading: Sequence[int]
+    waiting: Sequence[int]
+    reporting: Sequence[int]
+    checkpointing: Sequence[int]
+    delayed: Sequence[int]
+    moves: Sequence[int]
+    reports: Sequence[int]
 
 
 class Span:
@@ -91,7 +103,7 @@ class Span:
 
     def total(self, name: str, ranks: Sequence[int]) -> float:
         first, last = getattr(self._first, name), getattr(self._last, name)
-        return float(sum([last[rank] - first[rank] for rank in ranks]))
+        return float(sum([last[rank] - first[rank] & WRAP for rank in ranks]) / _units(name))
 
     def rate(self, name: str, ranks: Sequence[int]) -> float:
         """For each of their seconds: a share, if it is a time."""
@@ -101,9 +113,10 @@ class Span:
     def rates(self, name: str) -> dict[int, float]:
         """By rank, for those that were heard for most of the time."""
         first, last = getattr(self._first, name), getattr(self._last, name)
-        times = [b - a for a, b in zip(self._first.seconds, self._last.seconds, strict=True)]
-        enough = max(times) / 2
-        return {r: (last[r] - first[r]) / time for r, time in enumerate(times) if time > enough}
+        times = [b - a & WRAP for a, b in zip(self._first.seconds, self._last.seconds, strict=True)]
+        enough, scale = max(times) / 2, _units("seconds") / _units(name)
+        heard = (pair for pair in enumerate(times) if pair[1] > enough)
+        return {rank: scale * (last[rank] - first[rank] & WRAP) / time for rank, time in heard}
 
 
 class Blocks:
@@ -113,7 +126,7 @@ class Blocks:
     """
 
     def __init__(self, size: int) -> None:
-        nothing = Tally(*[[0.0] * size] * len(Tally._fields))
+        nothing = Tally(*[[0] * size] * len(Tally._fields))
         self.fine = deque([nothing], FINE_BLOCKS + 1)
         self.coarse = deque([nothing], COARSE_BLOCKS + 1)
         self.count = 0
@@ -163,15 +176,21 @@ class Blocks:
             is_timely = old and 0 < new.seconds - old.seconds < length + LATE_SECONDS
             if old and is_timely and 0 <= rank < self._size:
                 before[rank], after[rank] = old, new
-        columns = zip(
-            self.fine[-1], zip(*before, strict=True), zip(*after, strict=True), strict=True
-        )
-        tally = Tally._make(
-            array("d", [s + b - a if b > a else s for s, a, b in zip(*column, strict=True)])
-            for column in columns
-        )
+        columns = self.fine[-1], zip(*before, strict=True), zip(*after, strict=True)
+        tally = Tally._make(map(_raised, Tally._fields, *columns))
         self.count += 1
         self._kept.appendleft(length)
         self.fine.append(tally)
         if self.count % COARSE_STRIDE == 0:
             self.coarse.append(tally)
+
+
+def _units(name: str) -> int:
+    return 1 if name in COUNTS else 1000
+
+
+def _raised(
+    name: str, sums: Sequence[int], before: Sequence[float], after: Sequence[float]
+) -> Sequence[int]:
+    units, rows = _units(name), zip(sums, before, after, strict=True)
+    return array("I", [s + round(units * (b - a)) & WRAP if b > a else s for s, a, b in rows])
