@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping, Sequence
 
 from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1 import failure_pb2 as pb
-from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE, Node
+from rankwatch_protos.v1.node_pb2 import NODE_STATE_ONLINE
 from rankwatch_protos.v1.pulse_pb2 import Pulse
 from rankwatch_protos.v1.records_pb2 import WorkerRecord
 from rankwatch_server.diagnosis.case import Case
