@@ -1,5 +1,6 @@
 """Follows one node's GPUs from sample to sample: when a fault has lasted, and when it has gone."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -49,7 +50,7 @@ class NodeGpus:
         self._shown_since: dict[str, float] = {}
         self._gone_since: dict[str, float] = {}
         self._worded: dict[str, float] = {}
-        self._links_up: dict[str, set[int]] = {}
+        self._links_up: dict[str, frozenset[int]] = {}
         self._links_due = self._next_look = -math.inf
 
     def take_sample(self, node: Node, moment: float, period: int) -> list[GpuFault]:
@@ -88,11 +89,12 @@ class NodeGpus:
         if not gpu.uuid or not gpu.nvlinks:
             return None
         links = {link.index: link.active for link in gpu.nvlinks}
-        were_up = self._links_up.setdefault(gpu.uuid, set())
-        were_up.update(index for index, active in links.items() if active)
+        were_up = {index for index, active in links.items() if active}
+        were_up.update(self._links_up.get(gpu.uuid, ()))
         for fault in self._history.open_on(node.id):
             if fault.uuid == gpu.uuid:
                 were_up.update(fault.nvlinks)
+        self._links_up[gpu.uuid] = _shared(frozenset(were_up))
         down = sorted(index for index in were_up if links.get(index) is False)
         return gpu_symptoms.of_links(node, gpu, down) if down else None
 
@@ -132,6 +134,12 @@ class NodeGpus:
                 self._history.end(fault, now(), reason)
                 if fault.kind in UNTIL_RESET and gpu is not None:
                     reset.add(gpu.uuid)
+
+
+@functools.lru_cache(64)
+def _shared(links: frozenset[int]) -> frozenset[int]:
+    """Thousands of GPUs have the same links, and each set takes most of a KiB."""
+    return links
 
 
 def _gpu_of(fault: GpuFault, node: Node) -> Gpu | None:

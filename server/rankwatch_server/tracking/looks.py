@@ -71,6 +71,11 @@ def pause(items: Sized) -> Steps:
         yield
 
 
+def by_passes(work: Generator[None, None, T], items: Sized) -> Generator[None, None, T]:
+    """For work that yields after each pass over the items, which only a large run needs."""
+    return (yield from work) if len(items) > SLICE_RANKS else finish(work)
+
+
 def any_of(test: Callable[[T], bool], items: Sequence[T]) -> Generator[None, None, bool]:
     for part in in_slices(items, GLANCE_RANKS):
         yield from pause(items)

@@ -50,9 +50,9 @@ def note_gpu_event(family: Family, event: GpuEvent) -> bool:
     for tracked in family.runs.values():
         workers = tracked.latest.workers.values() if tracked.latest else ()
         events = tracked.record.gpu_events
-        on_its_node = any(record.worker.node_id == event.node_id for record in workers)
         is_new = all((known.uuid, known.xid) != (event.uuid, event.xid) for known in events)
-        if on_its_node and is_new and not tracked.record.run.settled:
+        is_wanted = is_new and not tracked.record.run.settled
+        if is_wanted and any(record.worker.node_id == event.node_id for record in workers):
             events.append(event)
             del events[:-GPU_EVENTS_KEPT]
             tracked.has_news = noted = True

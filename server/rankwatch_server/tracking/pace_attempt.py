@@ -1,7 +1,7 @@
 """What is remembered of one attempt's pace. It changes each second, so most is kept in memory."""
 
 import math
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 
 from rankwatch_protos.pids import node_pid
 from rankwatch_protos.v1 import failure_pb2 as pb
@@ -58,10 +58,12 @@ class AttemptPace:
             yield from self.store()
             self._stored_at = moment
         yield from looks.pause(readings)
-        if judge and self._blocks.take(readings, moment):
+        if judge and (yield from looks.by_passes(self._blocks.take(readings, moment), readings)):
             self._cohorts.take_block(leaders)
+            cohorts = self._cohorts.split(readings)
             yield from looks.pause(readings)
-            changed |= self._judge_stragglers(case, readings, homes) | self._judge_reports()
+            yield from looks.by_passes(self._stragglers.review(cohorts, homes), readings)
+            changed |= self._word_stragglers(case, cohorts) | self._judge_reports()
         return changed
 
     def store(self) -> Steps:
@@ -73,11 +75,8 @@ class AttemptPace:
         yield from looks.each(looks.in_slices(self.attempt.in_rank_order()), store_some)
         self.attempt.note_new_figures()
 
-    def _judge_stragglers(
-        self, case: Case, readings: Mapping[int, Reading], homes: Mapping[int, str]
-    ) -> bool:
-        cohorts, old = self._cohorts.split(readings), self._finding(STRAGGLER)
-        self._stragglers.review(cohorts, homes)
+    def _word_stragglers(self, case: Case, cohorts: Sequence[Sequence[int]]) -> bool:
+        old = self._finding(STRAGGLER)
         if not (ranks := set(self._stragglers.ranks)):
             return set_findings(self._run.record, [STRAGGLER], [])
         if old and set(old.ranks) == ranks and self._age(STRAGGLER) < REWORD_BLOCKS:

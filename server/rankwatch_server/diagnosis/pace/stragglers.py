@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,14 +55,17 @@ class Stragglers:
         """Each with the block after which it was named."""
         self._blocks = blocks
 
-    def review(self, cohorts: Sequence[Sequence[int]], homes: Mapping[int, str]) -> None:
-        """Called after each block. `homes` gives each rank's node."""
+    def review(
+        self, cohorts: Sequence[Sequence[int]], homes: Mapping[int, str]
+    ) -> Generator[None, None, None]:
+        """Called after each block, and yields after each window. `homes` gives each rank's node."""
         for window in (*SHORT_WINDOWS, *LONG_WINDOWS):
             if (tallies := self._tallies(*window)) is None:
                 continue
             shares = Span(tallies[-window[1] - 1], tallies[-1]).rates("working")
             for cohort in cohorts:
                 self._review({r: shares[r] for r in cohort if r in shares}, tallies, window, homes)
+            yield
 
     def drag(self, cohorts: Sequence[Sequence[int]]) -> Drag | None:
         """Over the time since the first was named, or at first the blocks that showed it."""

@@ -7,7 +7,7 @@ import itertools
 import math
 from array import array
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rankwatch_protos.v1.pulse_pb2 import Activity, Pulse
@@ -136,8 +136,8 @@ class Blocks:
         self._lengths: deque[float] = deque(maxlen=RECENT_BLOCKS)
         self._kept: deque[float] = deque(maxlen=FINE_BLOCKS)
 
-    def take(self, readings: Mapping[int, Reading], moment: float) -> bool:
-        """Returns whether a block was added."""
+    def take(self, readings: Mapping[int, Reading], moment: float) -> Generator[None, None, bool]:
+        """Yields after each pass over the ranks, and returns whether a block was added."""
         length, opening = moment - self._opened, self._opening
         if length < BLOCK_SECONDS:
             return False
@@ -148,7 +148,8 @@ class Blocks:
         self._opening, self._opened = closing, moment
         if not opening or self._is_pause(length):
             return False
-        self._add(opening, closing, length)
+        yield
+        yield from self._add(opening, closing, length)
         return True
 
     def last(self, count: int) -> Span:
@@ -166,7 +167,7 @@ class Blocks:
 
     def _add(
         self, opening: Mapping[int, Counters], closing: Mapping[int, Counters], length: float
-    ) -> None:
+    ) -> Iterator[None]:
         unheard = (0.0,) * len(Tally._fields)
         before: list[Sequence[float]] = [unheard] * self._size
         after = list(before)
@@ -176,8 +177,11 @@ class Blocks:
             is_timely = old and 0 < new.seconds - old.seconds < length + LATE_SECONDS
             if old and is_timely and 0 <= rank < self._size:
                 before[rank], after[rank] = old, new
-        columns = self.fine[-1], zip(*before, strict=True), zip(*after, strict=True)
-        tally = Tally._make(map(_raised, Tally._fields, *columns))
+        columns = []
+        for index, sums in enumerate(self.fine[-1]):
+            yield
+            columns.append(_raised(index, sums, before, after))
+        tally = Tally._make(columns)
         self.count += 1
         self._kept.appendleft(length)
         self.fine.append(tally)
@@ -190,7 +194,12 @@ def _units(name: str) -> int:
 
 
 def _raised(
-    name: str, sums: Sequence[int], before: Sequence[float], after: Sequence[float]
+    column: int,
+    sums: Sequence[int],
+    before: Sequence[Sequence[float]],
+    after: Sequence[Sequence[float]],
 ) -> Sequence[int]:
-    units, rows = _units(name), zip(sums, before, after, strict=True)
-    return array("I", [s + round(units * (b - a)) & WRAP if b > a else s for s, a, b in rows])
+    units = _units(Tally._fields[column])
+    rises = [new[column] - old[column] for old, new in zip(before, after, strict=True)]
+    pairs = zip(sums, rises, strict=True)
+    return array("I", [s + round(units * rise) & WRAP if rise > 0 else s for s, rise in pairs])
