@@ -3,7 +3,9 @@
 import html
 import re
 import signal
+import socket
 import zlib
+from urllib.parse import urlsplit
 
 import pytest
 from google.protobuf import json_format
@@ -27,7 +29,7 @@ from tests.support.gpus import healthy_gpu, hold
 from tests.support.jobs_api import SESSION_ID
 from tests.support.scripted_agent import GIB, ScriptedAgent, ScriptedDriver, ScriptedRun, entry
 from tests.support.waiting import wait_for
-from tests.web.scraping import get
+from tests.web.scraping import get, http_address
 
 
 @pytest.fixture(scope="module")
@@ -342,3 +344,15 @@ def test_the_verdict_is_sent_ahead_and_can_be_unzipped_alone(server, agents):
     assert 'id="rank-grid"' in rest
     assert "<!--section" not in first + rest
     assert unzip.eof
+
+
+def test_a_reader_that_hangs_up_leaves_no_traceback(server, agents):
+    run, address = ScriptedRun(agents).start(), urlsplit(http_address(server))
+    before = server.output().count("Traceback")
+    head = f"GET /runs/{run.id} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n\r\n"
+    for wanted in (0, 1) * 5:
+        with socket.create_connection((address.hostname, address.port)) as reader:
+            reader.sendall(head.encode())
+            assert len(reader.recv(wanted)) == wanted
+    assert 'id="rank-grid"' in read(server, f"/runs/{run.id}")
+    assert server.output().count("Traceback") == before

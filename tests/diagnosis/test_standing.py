@@ -113,3 +113,14 @@ def test_findings_that_a_failure_has_overtaken(failures, superseded, warned):
     findings = [{"kind": pb.FINDING_KIND_STALLED}, {"kind": pb.FINDING_KIND_MEMORY_PRESSURE}]
     found = standing(run=run("RUNNING", 2), failures=failures, findings=findings)
     assert (found.superseded_kinds, found.warned_kinds) == (superseded, warned)
+
+
+@pytest.mark.parametrize(("run_id", "after"), [("r", "after 15s"), ("", "after 29s")])
+def test_a_failure_s_time_counts_from_the_start_of_what_failed(run_id, after):
+    diagnosis = standing(
+        job=job("FAILED", "r", create_time={"seconds": 100}),
+        run=run("FAILED", create_time={"seconds": 114}),
+        failures=[{**failure(1)[0], "run_id": run_id, "occur_time": {"seconds": 129}}],
+        about_job=True,
+    )
+    assert after in click.unstyle(verdict_view(from_proto(models.Diagnosis, diagnosis)))

@@ -69,3 +69,15 @@ def test_the_last_word_is_stored_with_the_whole_attempt_s_rate():
     stored = job.attempt.workers[2].progress
     assert (stored.current, stored.collective_count, job.progress(2)) == (False, count, None)
     assert stored.collectives_per_second == pytest.approx(7.2, rel=0.05)
+
+
+@pytest.mark.parametrize(("activity", "is_known"), [("COMPUTING", False), ("ENDED", True)])
+def test_a_rank_that_was_heard_only_at_its_start_has_no_counts_of_zero(activity, is_known):
+    rig = Rig("a")
+    rig.hear(
+        {0: pulse_pb2.Pulse(beat={"uptime_seconds": 0.01, "activity": f"ACTIVITY_{activity}"})}
+    )
+    rig.watch()
+    assert rig.progress(0).collective_count == 0
+    rig.end()
+    assert rig.attempt.workers[0].HasField("progress") == is_known

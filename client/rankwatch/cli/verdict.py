@@ -30,7 +30,8 @@ def verdict_view(diagnosis: models.Diagnosis, *, whole_traceback: bool = False) 
     failures = list(diagnosis.failures)
     if failures and failures[0].id == diagnosis.current_failure_id:
         lines = [_failed_line(diagnosis.state, diagnosis.headline)]
-        lines += _failure(failures.pop(0), subject, whole_traceback)
+        failed = run if run and failures[0].run_id else subject
+        lines += _failure(failures.pop(0), failed, whole_traceback)
     else:
         since = f", after {span(diagnosis.well_since_time)}" if diagnosis.well_since_time else ""
         lines = [f"{coloured(clean(diagnosis.state))}  {clean(diagnosis.headline)}{since}"]

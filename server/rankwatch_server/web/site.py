@@ -100,8 +100,9 @@ def _metrics(scrape: Callable[..., Awaitable[bytes]]) -> Handler:
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp logs a traceback for whatever is not HTTP, such as a gRPC call to this port."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+    """aiohttp logs a traceback for whatever is not HTTP, and for a reader that hangs up."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | ConnectionError)
 
 
 log.addFilter(_is_our_fault)

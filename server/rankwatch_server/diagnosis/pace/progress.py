@@ -75,7 +75,9 @@ class Gauge:
 
     def overall(self, rank: int) -> Progress | None:
         reading = self._known.get(rank)
-        return self._describe(rank, reading, _START) if reading else None
+        if reading is None or _is_only_a_greeting(reading):
+            return None
+        return self._describe(rank, reading, _START)
 
     def _describe(self, rank: int, last: Reading, mark: bytes) -> Progress:
         new, progress = last.counters, Progress()
@@ -100,6 +102,12 @@ class Gauge:
             progress.collectives_per_second = max(0, count - before) / seconds
             shares.waiting = _share(new.waiting - waiting, seconds)
         return progress
+
+
+def _is_only_a_greeting(reading: Reading) -> bool:
+    """A rank that ends within a second may be heard only before it has done anything."""
+    has_begun = reading.age_seconds >= 1 or reading.counters.moves or any(reading.entered.values())
+    return not has_begun and reading.activity != ACTIVITY_ENDED
 
 
 def _mark(reading: Reading) -> bytes:
