@@ -1,6 +1,7 @@
 """Runs real jobs with and without rankwatch: `python -m benchmarks.overhead`."""
 
 import argparse
+import compileall
 import os
 import statistics
 import tempfile
@@ -16,6 +17,7 @@ from tests.support.cluster import Cluster
 
 RUNS_API = "/api/train/v2/runs/v1"
 FILLING_JOBS = 4
+ROOT = Path(__file__).parents[2]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -92,6 +94,9 @@ def _in_turns(
 
 def main() -> None:
     arguments = parse_arguments()
+    # As pip has done for Ray, and would for us if this were no editable install.
+    for folder in ("agent", "client", "protos", "server"):
+        compileall.compile_dir(ROOT / folder, quiet=1)
     print(f"{os.cpu_count()} cores; medians of ours and of the baseline, and their ratio's range")
     with tempfile.TemporaryDirectory() as home, Cluster(Path(home)).running() as cluster:
         bench = Bench(cluster)
