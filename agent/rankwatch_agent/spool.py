@@ -189,6 +189,7 @@ def _open(path: Path) -> sqlite3.Connection:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
+        db.execute("PRAGMA cache_size = -256")  # In KiB. Most pages are read once.
         db.executescript(
             SCHEMA.format(id=uuid.uuid4().hex) if version == 0 else "BEGIN EXCLUSIVE; COMMIT"
         )

@@ -1,31 +1,22 @@
 """One simulated node's sample. It is built once, and its figures are changed in place."""
 
+import math
 import random
 import time
-from dataclasses import dataclass
 
+from benchmarks.fleet.resident import Resident
 from benchmarks.fleet.shape import Shape
 from benchmarks.fleet.training import Training
 from rankwatch_protos.clock import now
-from rankwatch_protos.v1 import gpu_pb2, node_pb2, process_pb2, pulse_pb2
+from rankwatch_protos.v1 import gpu_pb2, node_pb2, process_pb2
 from rankwatch_protos.v1.agent_pb2 import LinkRequest
-from rankwatch_protos.wording.units import GIB, MIB
+from rankwatch_protos.wording.units import GIB
 
 SESSION_ID = "session_simulated"
 RAYLET_PID, FIRST_WORKER_PID = 900, 1000
 CORES_PER_RANK = 8
-HANG_FRAME = pulse_pb2.Frame(function="train", file="/job/train.py", line=41)
-
-
-@dataclass
-class Resident:
-    """The parts of the sample that belong to one rank."""
-
-    rank: int
-    process: process_pb2.Process
-    loaders: list[process_pb2.Process]
-    pulse: pulse_pb2.Pulse
-    gpu: gpu_pb2.Gpu | None
+# Past these, ranks take turns at having their use drawn anew, or the fleet would starve the server.
+REDRAWN_RANKS = 4096
 
 
 class Host:
@@ -53,31 +44,23 @@ class Host:
     def sample(self, training: Training | None) -> LinkRequest:
         node, moment = self._request.sample, time.monotonic()
         seconds, self._sampled = moment - self._sampled, moment
-        for resident in self._residents if training else ():
-            assert training is not None
-            share = min(1, training.working_share(resident.rank) * self._random.uniform(0.97, 1.03))
-            _beat(resident, training, seconds, share)
-            self._use(resident, share if training.hung_rank is None else 0)
+        if training is not None:
+            self._train(training, seconds)
         node.sample_time.CopyFrom(now())
-        node.cpu.used_cores = sum([process.cpu_cores for process in node.processes])
-        used = 20 * GIB + sum([process.rss_bytes for process in node.processes])
+        node.cpu.used_cores = sum([resident.cores for resident in self._residents])
+        used = 21 * GIB + sum([resident.memory_bytes for resident in self._residents])
         node.memory.used_bytes = node.host_memory.used_bytes = used
         node.ray_nodes[0].memory.used_bytes = used
         return self._request
 
-    def _use(self, resident: Resident, share: float) -> None:
-        noise = self._random.random()
-        resident.process.cpu_cores = share * (1.6 + noise / 5)
-        resident.process.rss_bytes = 11 * GIB + int(noise * 400) * MIB
-        for loader in resident.loaders:
-            loader.cpu_cores = share * (0.5 + noise / 4)
-        if gpu := resident.gpu:
-            gpu.utilization_percent = int(share * (92 + 8 * noise))
-            gpu.power_watts = 90 + 580 * share * (0.9 + noise / 10)
-            gpu.temperature_celsius = int(35 + 35 * share + 3 * noise)
-            gpu.processes[0].memory_bytes = gpu.memory_used_bytes = (
-                61 * GIB + int(noise * 900) * MIB
-            )
+    def _train(self, training: Training, seconds: float) -> None:
+        stand, draw = training.stand(), self._random.random
+        turns = math.ceil(self.shape.ranks / REDRAWN_RANKS)
+        for resident in self._residents:
+            share = min(1, training.working_share(resident.rank) * (0.97 + 0.06 * draw()))
+            resident.beat(stand, seconds, share)
+            if resident.beats == 1 or (resident.rank + resident.beats) % turns == 0:
+                resident.use(share if stand.hung_rank is None else 0, draw())
 
     def _add_worker(self, rank: int) -> Resident:
         node, pid = self._request.sample, self.pid_of(rank)
@@ -155,25 +138,3 @@ def _filesystem(path: str, size: int) -> node_pb2.Filesystem:
     return node_pb2.Filesystem(
         path=path, total_bytes=size, used_bytes=size // 8, free_bytes=size - size // 8
     )
-
-
-def _beat(resident: Resident, training: Training, seconds: float, share: float) -> None:
-    pulse, shape, steps = resident.pulse, training.shape, training.steps
-    beat, is_stalled = pulse.beat, training.hung_rank is not None
-    waits = is_stalled and training.hung_rank != resident.rank
-    group = beat.groups[0] if beat.groups else beat.groups.add(name="0", backend="nccl")
-    group.size, group.completed = shape.ranks, int(steps * shape.collectives_per_step)
-    group.entered = group.completed + waits
-    beat.sequence += 1
-    beat.uptime_seconds, beat.report_count = training.uptime, int(steps)
-    beat.still_seconds = beat.stack_still_seconds = training.still_seconds
-    beat.rhythm_seconds = beat.recent_rhythm_seconds = training.step_seconds
-    beat.activity = pulse_pb2.ACTIVITY_COLLECTIVE if waits else pulse_pb2.ACTIVITY_COMPUTING
-    beat.spent.computing_seconds += seconds * share
-    beat.spent.collective_seconds += seconds * (1 - share)
-    beat.spent.sample_count += int(20 * seconds)
-    pulse.cpu_seconds += 0 if is_stalled else 3 * seconds * share
-    pulse.io_bytes += 0 if is_stalled else int(seconds * 40 * MIB)
-    if is_stalled and not beat.stack:
-        beat.stack.append(HANG_FRAME)
-        group.pending_operation = "all_reduce" * waits

@@ -1,11 +1,24 @@
 """How the simulated ranks move: all in step, at the pace of the slowest."""
 
 import time
+from typing import NamedTuple
 
 from benchmarks.fleet.shape import Shape
 
 # The share of a step in which a rank works while none is slow. In the rest it is in collectives.
 WORKING_SHARE = 0.85
+
+
+class Stand(NamedTuple):
+    """What all ranks have in common at one moment."""
+
+    world_size: int
+    uptime: float
+    steps: int
+    collectives: int
+    step_seconds: float
+    still_seconds: float
+    hung_rank: int | None
 
 
 class Training:
@@ -18,10 +31,6 @@ class Training:
         self._steps_at_mark = 0.0
 
     @property
-    def uptime(self) -> float:
-        return time.monotonic() - self._began
-
-    @property
     def step_seconds(self) -> float:
         return self.shape.step_seconds * self._slowest
 
@@ -30,9 +39,17 @@ class Training:
         moved = 0 if self.hung_rank is not None else time.monotonic() - self._marked
         return self._steps_at_mark + moved / self.step_seconds
 
-    @property
-    def still_seconds(self) -> float:
-        return 0 if self.hung_rank is None else time.monotonic() - self._marked
+    def stand(self) -> Stand:
+        moment, steps = time.monotonic(), self.steps
+        return Stand(
+            self.shape.ranks,
+            moment - self._began,
+            int(steps),
+            int(steps * self.shape.collectives_per_step),
+            self.step_seconds,
+            0 if self.hung_rank is None else moment - self._marked,
+            self.hung_rank,
+        )
 
     def working_share(self, rank: int) -> float:
         if self.hung_rank is not None:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import sqlite3
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -54,9 +55,10 @@ def show(shape: Shape, name: str, steady: Steady) -> None:
     )
 
 
-def compare(ours: Steady, bare: Steady, *, is_judged: bool) -> None:
-    cost = ours.cores / ours.samples_a_second / (bare.cores / bare.samples_a_second)
-    delay = ours.percentile(0.99) / bare.percentile(0.99)
+def compare(ours: Steady, bares: list[Steady], *, is_judged: bool) -> None:
+    usual = statistics.mean(bare.cores / bare.samples_a_second for bare in bares)
+    cost = ours.cores / ours.samples_a_second / usual
+    delay = ours.percentile(0.99) / statistics.mean(bare.percentile(0.99) for bare in bares)
     print(f"       CPU for each sample {cost:.2f}x, p99 {delay:.1f}x")
     goals = {
         "CPU at most 2x, within one core": cost <= 2 and ours.cores <= 1,
@@ -87,7 +89,7 @@ def load_bare(shape: Shape, seconds: float) -> Steady:
     return steady
 
 
-def load_server(shape: Shape, seconds: float, bare: Steady) -> None:
+def load_server(shape: Shape, seconds: float) -> Steady:
     with (
         tempfile.TemporaryDirectory() as home,
         Server(Path(home)) as server,
@@ -103,11 +105,11 @@ def load_server(shape: Shape, seconds: float, bare: Steady) -> None:
             server.process.pid, fleet, lambda: stub.ListWorkers(request, metadata=metadata), seconds
         )
         show(shape, "rankwatch", steady)
-        compare(steady, bare, is_judged=shape.nodes == TARGET_NODES)
         grown = (stored_bytes(server.home) - size) / shape.nodes / 1024
         print(f"       the database grew by {grown:.1f} KiB for each node in {seconds:.0f} s")
         for upset in (upsets.restart, upsets.death):
             print(f"       {upset.__name__}: {upset(server, client, fleet, run_id)}", flush=True)
+    return steady
 
 
 def main() -> None:
@@ -115,7 +117,11 @@ def main() -> None:
     print(f"each simulated node has 8 GPUs and 8 ranks; {os.cpu_count()} cores\n{HEADINGS}")
     for shape in map(Shape, arguments.nodes):
         seconds = arguments.seconds or store_seconds(shape.ranks)
-        load_server(shape, seconds, load_bare(shape, min(seconds, BARE_SECONDS)))
+        # The bare server goes before and after, since a machine's speed drifts.
+        before = load_bare(shape, min(seconds, BARE_SECONDS))
+        ours = load_server(shape, seconds)
+        after = load_bare(shape, min(seconds, BARE_SECONDS))
+        compare(ours, [before, after], is_judged=shape.nodes == TARGET_NODES)
 
 
 if __name__ == "__main__":

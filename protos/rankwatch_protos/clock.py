@@ -10,5 +10,10 @@ LATEST_SECONDS = 253_400_000_000
 
 def now() -> Timestamp:
     """The time in whole microseconds, which is all that a datetime holds."""
-    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
-    return Timestamp(seconds=seconds, nanos=microseconds * 1000)
+    return set_to_now(Timestamp())
+
+
+def set_to_now(stamp: Timestamp) -> Timestamp:
+    stamp.seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    stamp.nanos = microseconds * 1000
+    return stamp

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import resource
@@ -38,6 +37,7 @@ from rankwatch_server.api.runs import RunService
 from rankwatch_server.api.tokens import TokenService
 from rankwatch_server.doctor.rounds import Doctor
 from rankwatch_server.errors import ApiError, StartupError
+from rankwatch_server.garbage import collect_garbage, spare_what_lives
 from rankwatch_server.gcs.watcher import ClusterWatcher, GcsSource
 from rankwatch_server.home import hold_home, publish_address
 from rankwatch_server.launch.launcher import Launcher
@@ -116,9 +116,7 @@ def run(settings: Settings) -> None:
             tokens = Tokens(home)
         with contextlib.closing(Database(home / "rankwatch.db")) as db:
             _allow_all_files()
-            # A full collection stalls every stream. It need not walk our modules, nor come often.
-            gc.freeze()
-            gc.set_threshold(5000, 4, 500)
+            spare_what_lives()
             # The database's threads wait this long for a busy event loop, at each row.
             sys.setswitchinterval(0.001)
             uvloop.run(_serve(settings, ip, tokens, db))
@@ -186,7 +184,7 @@ async def _serve(settings: Settings, ip: str, tokens: Tokens, db: Database) -> N
         pruner, tails = Pruner(db, tracker, settings.retention), LogKeeper(db, links, ray)
         parts = tracker, launcher, cluster, stacks, recoverer, pruner, tails, scraper
         works = [part.run() for part in parts]
-        tasks = [asyncio.create_task(work) for work in (*works, stopping.wait())]
+        tasks = [asyncio.create_task(work) for work in (*works, collect_garbage(), stopping.wait())]
         if notifier is not None:
             tasks.append(asyncio.create_task(notifier.run()))
         await server.start()

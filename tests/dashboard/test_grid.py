@@ -99,7 +99,7 @@ def test_a_run_with_no_workers_yet(server, agents):
 
 def test_a_straggler_a_stall_a_silent_node_and_kept_peaks(tmp_path):
     with (
-        TunedServer(tmp_path, BLOCK_SECONDS=0.05, STALE_SECONDS=2, MOST_WITH_PROGRESS=4) as server,
+        TunedServer(tmp_path, BLOCK_SECONDS=0.05, STALE_SECONDS=2, MOST_IN_DETAIL=4) as server,
         Fleet(server.address, server.token, QUICK) as fleet,
     ):
         run_id = fleet.start()

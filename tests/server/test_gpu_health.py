@@ -270,6 +270,6 @@ def test_among_very_many_nodes_a_fault_opens_at_the_next_reading(monkeypatch):
     rig = Rig()
     for gpu in rig.node.gpus:
         gpu.utilization_percent = 90
-    rig.wait()
+    rig.wait(4)  # Its turns come at each fourth second.
     turns("LOST")(rig.node.gpus[1])
     assert (len(rig.wait(3)), len(rig.wait())) == (0, 1)

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import math
 import resource
 import sqlite3
 import threading
+from collections import Counter
 
 import psutil
 import pytest
@@ -12,7 +14,7 @@ import pytest
 from benchmarks.fleet import Fleet, Shape
 from rankwatch_protos.v1.records_pb2 import WorkerRecord
 from rankwatch_protos.v1.run_service_pb2 import Event
-from rankwatch_server.store import rows
+from rankwatch_server.store import database, rows
 from rankwatch_server.store.database import Database, used_bytes
 from rankwatch_server.store.schema import migrate
 from rankwatch_server.tracking import looks
@@ -45,6 +47,39 @@ def test_a_long_look_lets_others_in_and_is_not_begun_twice():
         assert done == [0, 1, 2]
 
     asyncio.run(main())
+
+
+def test_looks_take_turns_and_the_loop_turns_between_any_two_parts():
+    async def main():
+        under_way, done, ended = looks.Looks(), [], asyncio.Queue()
+        for key in "abc":
+            under_way.take(key, counting(done), lambda: True, lambda: ended.put_nowait(1))
+        counts = [len(done)]
+        while ended.qsize() < 3:
+            await asyncio.sleep(0)
+            counts.append(len(done))
+        return done, sorted(set(counts))
+
+    assert asyncio.run(main()) == ([0, 0, 0, 1, 1, 1, 2, 2, 2], [3, 4, 5, 6, 7, 8, 9])
+
+
+@pytest.mark.parametrize("seconds", [4, 20])
+def test_turns_that_begin_together_are_spread_and_keep_their_period(seconds):
+    first = [looks.next_turn(1000.0, seconds, number) for number in range(2048)]
+    in_each_second = Counter(math.ceil(turn - 1000) for turn in first)
+    assert set(in_each_second) == set(range(1, seconds + 1))
+    assert max(in_each_second.values()) < 1.05 * 2048 / seconds
+    later = [looks.next_turn(turn + 0.9, seconds, number) for number, turn in enumerate(first)]
+    assert later == pytest.approx([turn + seconds for turn in first])
+
+
+def test_a_call_that_has_arrived_counts_as_a_query_for_a_moment(tmp_path, monkeypatch):
+    with contextlib.closing(Database(tmp_path / "db")) as db:
+        db.expect_query()
+        assert wait_for(lambda: not db.is_queried())
+        monkeypatch.setattr(database, "APPROACH_SECONDS", 60)
+        db.expect_query()
+        assert db.is_queried()
 
 
 def test_a_look_is_dropped_once_its_attempt_has_ended():

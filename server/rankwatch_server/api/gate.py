@@ -56,6 +56,8 @@ class Gate(grpc.aio.ServerInterceptor):
         header = dict(handler_call_details.invocation_metadata or ()).get("authorization", "")
         kind = next(kind for kind in HANDLERS if getattr(handler, kind))
         serve = getattr(handler, kind)
+        if kind == "unary_unary":
+            self._db.expect_query()
 
         async def answer(request: Any, context: Any) -> Any:
             token = self._tokens.check(header, MAY_CALL.get(rpc, ()))

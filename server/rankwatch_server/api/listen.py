@@ -15,6 +15,7 @@ from rankwatch_server.errors import StartupError
 
 log = logging.getLogger(__name__)
 
+UNREAD_BYTES = 32 << 10
 OPTIONS = [
     # By default gRPC lets a second server share the port, and splits the calls between them.
     ("grpc.so_reuseport", 0),
@@ -23,6 +24,10 @@ OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MILLISECONDS // 2),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
+    # Else gRPC buffers megabytes for each stream that is not being read, and a busy server works
+    # through minutes of old samples. This way the agent waits, and then sends its newest.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", UNREAD_BYTES),
 ]
 
 

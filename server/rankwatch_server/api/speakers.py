@@ -24,7 +24,7 @@ class Speakers:
             self._admit(token, first.hello)
         yield first
         async for request in requests:
-            if request.sample.hostname:
+            if token.node and request.sample.hostname:
                 _require_own_name(token, request.sample.hostname)
             yield request
 

@@ -13,16 +13,22 @@ HOUSEKEEPERS = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Device:
     """What CUDA calls a device: a GPU, or a part of one that is split with MIG."""
 
     gpu: Gpu
     uuid: str
-    name: str
     processes: Sequence[GpuProcess]
     total_bytes: int
     used_bytes: int | None
+    part: int | None = None
+    """Its number among the GPU's MIG devices."""
+
+    @property
+    def name(self) -> str:
+        whole = name_gpu(self.gpu)
+        return whole if self.part is None else f"MIG device {self.part} of {whole}"
 
 
 def processes_on(gpu: Gpu) -> list[GpuProcess]:
@@ -50,19 +56,21 @@ def is_housekeeper(process: GpuProcess) -> bool:
 
 def devices_of(gpu: Gpu) -> list[Device]:
     """The GPU itself comes first, with the processes that none of its parts lists."""
-    name = name_gpu(gpu)
+    used = gpu.memory_used_bytes if gpu.HasField("memory_used_bytes") else None
+    whole = Device(gpu, gpu.uuid, gpu.processes[:], gpu.memory_total_bytes, used)
+    if not gpu.mig_devices:
+        return [whole]
     parts = [
         Device(
             gpu,
             part.uuid,
-            f"MIG device {number} of {name}",
             part.processes,
             part.memory_total_bytes,
             part.memory_used_bytes if part.HasField("memory_used_bytes") else None,
+            number,
         )
         for number, part in enumerate(gpu.mig_devices)
     ]
     in_parts = {process.pid for part in parts for process in part.processes}
-    rest = [process for process in gpu.processes if process.pid not in in_parts]
-    used = gpu.memory_used_bytes if gpu.HasField("memory_used_bytes") else None
-    return [Device(gpu, gpu.uuid, name, rest, gpu.memory_total_bytes, used), *parts]
+    whole.processes = [process for process in whole.processes if process.pid not in in_parts]
+    return [whole, *parts]

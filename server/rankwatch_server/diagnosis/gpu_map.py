@@ -28,8 +28,9 @@ class GpuMap:
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self.gpus = list(node.gpus)
+        self.gpus = node.gpus[:]
         self.devices = [device for gpu in self.gpus for device in devices_of(gpu)]
+        self._named: dict[tuple[str, ...], list[Device]] = {}
 
     def owner(self, process: GpuProcess) -> int | None:
         """Its pid as the agent sees it, or for a child that of the Ray process above it."""
@@ -51,12 +52,17 @@ class GpuMap:
 
     def named(self, worker: Worker) -> list[Device]:
         """What its `gpu_ids` stand for, as far as that is safe to say."""
-        return list(dict.fromkeys(filter(None, map(self._find, worker.gpu_ids))))
+        if (names := tuple(worker.gpu_ids[:])) not in self._named:
+            self._named[names] = list(dict.fromkeys(filter(None, map(self._find, names))))
+        return self._named[names]
 
     def computing(self, worker: Worker) -> list[Device]:
         """Where its work is, without the small context that many a rank opens on GPU 0."""
-        held, most = self.held(worker), max(1, len(worker.gpu_ids))
+        held = self.held(worker)
         large = [device for device, size in held.items() if (size or 0) > CONTEXT_BYTES]
+        if len(large) == 1:
+            return large
+        most = max(1, len(worker.gpu_ids))
         if not large:
             # A small model looks like a context, unless the rank is surely nowhere else.
             is_all = len(held) <= most and self._lists_all

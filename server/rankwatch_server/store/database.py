@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -20,6 +21,8 @@ WAL_BYTES = 16 << 20
 HEAD_START_SECONDS = 0.01
 # The longest that a chore gives way to queries.
 CHORE_DELAY_SECONDS = 0.5
+# From the arrival of a call to its query takes a few rounds of the event loop.
+APPROACH_SECONDS = 0.02
 
 
 def used_bytes(db: sqlite3.Connection) -> int:
@@ -100,6 +103,7 @@ class Database:
         self.direct = sqlite3.connect(path)
         """For the event loop's own rare reads, which must not let another task in between."""
         self._write_thread = ThreadPoolExecutor(1, "database-write")
+        self._expected_until = 0.0
 
     async def write(self, statements: Iterable[Statement]) -> None:
         """Runs the statements as one transaction."""
@@ -129,8 +133,11 @@ class Database:
             await asyncio.wait(self._queries.under_way, timeout=CHORE_DELAY_SECONDS)
         return await self._chores.read(query)
 
+    def expect_query(self) -> None:
+        self._expected_until = time.monotonic() + APPROACH_SECONDS
+
     def is_queried(self) -> bool:
-        return bool(self._queries.under_way)
+        return bool(self._queries.under_way) or time.monotonic() < self._expected_until
 
     def close(self) -> None:
         self._queries.close()

@@ -1,7 +1,7 @@
 """Finds what changed in a family since it was last saved, as rows and as events for watchers."""
 
 import copy
-import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -22,7 +22,8 @@ class ChangeFinder:
 
     def __init__(self, family: Family) -> None:
         self._family = family
-        self._seen: dict[tuple[object, ...], bytes] = {}
+        self._seen: dict[tuple[object, ...], dict[int, int]] = defaultdict(dict)
+        """Digests, by what they are of and then by rank."""
         self._failures: dict[str, Failure] = {}
         self._findings: dict[str, dict[tuple[int, str], Finding]] = {}
         self._statements: list[rows.Statement] = []
@@ -70,15 +71,11 @@ class ChangeFinder:
         self, records: Mapping[int, WorkerRecord], run_id: str, number: int
     ) -> None:
         """The rows and then the events, since like statements are written as one."""
-        changed = {
-            rank: record
-            for rank, record in records.items()
-            if self._differs(record, "worker record", run_id, number, rank)
-        }
-        self._statements += map(rows.put_worker, changed.values())
-        for rank, record in changed.items():
-            if self._differs(record.worker, "worker", run_id, number, rank):
-                self._announce(run_id, worker=record.worker)
+        changed = self._differing(records, "worker records", run_id, number)
+        self._statements += (rows.put_worker(records[rank]) for rank in changed)
+        workers = {rank: records[rank].worker for rank in changed}
+        for rank in self._differing(workers, "workers", run_id, number):
+            self._announce(run_id, worker=workers[rank])
 
     def _failure_changes(self) -> None:
         current = self._family.failures
@@ -101,10 +98,16 @@ class ChangeFinder:
             self._announce(run_id, finding=current[key])
 
     def _differs(self, message: Message, *key: object) -> bool:
-        digest = hashlib.sha256(message.SerializeToString(deterministic=True)).digest()
-        differs = self._seen.get(key) != digest
-        self._seen[key] = digest
-        return differs
+        return bool(self._differing({0: message}, *key))
+
+    def _differing(self, messages: Mapping[int, Message], *key: object) -> list[int]:
+        """Python's hash of bytes has 64 bits and a secret key, so none is mistaken for another."""
+        seen, changed = self._seen[key], []
+        for rank, message in messages.items():
+            if seen.get(rank) != (digest := hash(message.SerializeToString(deterministic=True))):
+                seen[rank] = digest
+                changed.append(rank)
+        return changed
 
     def _announce(self, run_id: str, **change: Any) -> None:
         job_id = self._family.job.job.id if self._family.job else ""

@@ -22,10 +22,8 @@ PATIENCE_SECONDS = 5.0
 
 
 def awaits_the_clock(family: Family, sessions: Sessions) -> bool:
-    """Whether time alone can change it: a finding may lapse, or something ended may settle."""
+    """Whether time alone can change it: something that has ended may settle."""
     job = family.job.job if family.job else None
-    if family.pressed_at and family.is_open:
-        return True
     if job and not job.settled:
         ending = job.state in job_state.ENDED or job.driver.HasField("exit")
         if ending or sessions.has_ended(job.session_id):
@@ -89,7 +87,8 @@ def _derive_run(family: Family, tracked: TrackedRun, nodes: Nodes, sessions: Ses
 def _conclude_job(family: Family, record: JobRecord, nodes: Nodes) -> None:
     job = record.job
     runs = [tracked.record.run for tracked in family.runs.values()]
-    job.run_ids[:] = family.runs
+    if job.run_ids != list(family.runs):
+        job.run_ids[:] = family.runs
     failed_runs = [run for run in runs if ends_in(run, family.failures.values())]
     failure = judge_job(Case(job=record, nodes=nodes.by_id), a_run_failed=bool(failed_runs))
     if (

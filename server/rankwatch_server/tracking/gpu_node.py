@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from rankwatch_protos.clock import now
 from rankwatch_protos.v1 import gpu_fault_pb2 as pb
 from rankwatch_protos.v1.gpu_fault_pb2 import GpuFault
-from rankwatch_protos.v1.gpu_pb2 import GPU_STATE_ANSWERING, NVML_STATE_WORKING, Gpu
+from rankwatch_protos.v1.gpu_pb2 import GPU_STATE_ANSWERING, NVML_STATE_WORKING, Gpu, NvLink
 from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_server.diagnosis import gpu_symptoms
+from rankwatch_server.tracking import looks
 from rankwatch_server.tracking.gpu_history import GpuHistory, key_of, subject_of
-from rankwatch_server.tracking.looks import next_look
 
 # A healthy GPU shows these for moments, as while it is reset.
 PASSING = (
@@ -42,8 +42,8 @@ REMOVED_SECONDS = 7 * 86400
 
 
 class NodeGpus:
-    def __init__(self, history: GpuHistory, moment: float) -> None:
-        self._history = history
+    def __init__(self, history: GpuHistory, moment: float, number: int) -> None:
+        self._history, self._number = history, number
         self.heard = moment
         self.idle_since: dict[str, float] = {}
         """By UUID, for each GPU that every sample since then has shown idle."""
@@ -53,12 +53,13 @@ class NodeGpus:
         self._links_up: dict[str, frozenset[int]] = {}
         self._links_due = self._next_look = -math.inf
 
-    def take_sample(self, node: Node, moment: float, period: int) -> list[GpuFault]:
-        """Returns the faults that it opens. Sound GPUs are examined only each `period`."""
+    def take_sample(self, node: Node, moment: float, crowd: int) -> list[GpuFault]:
+        """Returns the faults that it opens. Among many nodes, sound GPUs are examined by turns."""
         if moment - self.heard > GAP_SECONDS:  # Nothing is known to have lasted through silence.
             self.idle_since, self._shown_since, self._gone_since = {}, {}, {}
         self.heard = moment
-        is_due = moment >= self._next_look or self._shown_since or self._history.open.get(node.id)
+        is_troubled = self._shown_since or self._history.open.get(node.id)
+        is_due = is_troubled or moment >= self._next_look
         if is_due or self.idle_since:
             self.idle_since = {
                 gpu.uuid: self.idle_since.get(gpu.uuid, moment)
@@ -67,14 +68,20 @@ class NodeGpus:
             }
         if not is_due:
             return []
-        self._next_look, gpus = next_look(moment, period), list(node.gpus)
+        period = looks.period(crowd, looks.GPU_NODES_A_SECOND)
+        self._next_look = looks.next_turn(moment, period, self._number) if period > 1 else moment
+        gpus = list(node.gpus)
         faults = [fault for gpu in gpus for fault in gpu_symptoms.of_gpu(node, gpu)]
         if moment >= self._links_due:
             down = [fault for gpu in gpus if (fault := self._read_links(node, gpu))]
-            self._links_due = moment + LINK_SECONDS * period * (not down)
+            later = looks.next_turn(moment, LINK_SECONDS * period, self._number)
+            self._links_due = moment if down else later
             faults += down
         if driver := gpu_symptoms.of_driver(node):
             faults.insert(0, driver)
+        if not (faults or is_troubled):
+            self._gone_since = {}
+            return []
         shown = {subject_of(fault): fault for fault in faults}
         self._clear(node, shown, moment)
         return list(self._open(node, shown, moment))
@@ -86,7 +93,12 @@ class NodeGpus:
         if gpu.mig_enabled:  # That turns its links off.
             self._links_up.pop(gpu.uuid, None)
             return None
-        if not gpu.uuid or not gpu.nvlinks:
+        if not gpu.uuid or not (count := len(gpu.nvlinks)):
+            return None
+        # As nearly always, all are up. Seeing that in its bytes is ten times quicker.
+        all_up, in_bytes = _all_up(count)
+        if not self._history.open.get(node.id) and in_bytes in gpu.SerializeToString():
+            self._links_up[gpu.uuid] = _shared(all_up | self._links_up.get(gpu.uuid, all_up))
             return None
         links = {link.index: link.active for link in gpu.nvlinks}
         were_up = {index for index, active in links.items() if active}
@@ -140,6 +152,12 @@ class NodeGpus:
 def _shared(links: frozenset[int]) -> frozenset[int]:
     """Thousands of GPUs have the same links, and each set takes most of a KiB."""
     return links
+
+
+@functools.lru_cache(8)
+def _all_up(count: int) -> tuple[frozenset[int], bytes]:
+    links = [NvLink(index=index, active=True) for index in range(count)]
+    return frozenset(range(count)), Gpu(nvlinks=links).SerializeToString()
 
 
 def _gpu_of(fault: GpuFault, node: Node) -> Gpu | None:

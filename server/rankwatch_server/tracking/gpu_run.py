@@ -1,7 +1,7 @@
 """What is remembered of one attempt's GPUs: who is on which, and how long each finding has held."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 
 from rankwatch_protos.v1 import failure_pb2 as pb
 from rankwatch_protos.v1.failure_pb2 import Finding
@@ -12,6 +12,7 @@ from rankwatch_protos.v1.run_pb2 import Worker
 from rankwatch_server.diagnosis.gpu_map import CONTEXT_BYTES, GpuMap
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 from rankwatch_server.tracking.gpu_history import key_of
+from rankwatch_server.tracking.looks import any_of
 
 USE_KINDS = (
     pb.FINDING_KIND_GPU_UNUSED,
@@ -43,11 +44,11 @@ class AttemptGpus:
         run, number = self._run.record.run, self.attempt.record.attempt.number
         return AffectedRanks(run_id=run.id, run_name=run.name, attempt=number)
 
-    @property
-    def is_training(self) -> bool:
+    def is_training(self) -> Generator[None, None, bool]:
         record = self.attempt.record
         has_begun = record.attempt.HasField("start_time") and not record.HasField("ending")
-        return has_begun and not any(map(_is_leaving, self.attempt.workers.values()))
+        workers = list(self.attempt.workers.values())
+        return has_begun and not (yield from any_of(_is_leaving, workers))
 
     def by_node(self, moment: float) -> Mapping[str, Sequence[Worker]]:
         """Not grouped anew for each Xid: the end of a large run brings one from every GPU."""

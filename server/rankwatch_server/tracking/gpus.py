@@ -59,8 +59,7 @@ class GpuWatch:
 
     def take_sample(self, node: Node, moment: float) -> bool:
         """Returns whether there is something to save."""
-        period = looks.period(len(self._nodes), looks.GPU_NODES_A_SECOND)
-        for fault in self._node(node.id, moment).take_sample(node, moment, period):
+        for fault in self._node(node.id, moment).take_sample(node, moment, len(self._nodes)):
             self._tie(fault, node, moment)
         if moment >= self._next_tidy:
             self._tidy(moment)
@@ -97,7 +96,7 @@ class GpuWatch:
         memory = self._memory(tracked, moment)
         if memory is None or not memory.attempt.workers or moment < memory.next_look:
             return False
-        if not memory.is_training:
+        if not (yield from memory.is_training()):
             return False
         period = looks.period(tracked.crowd, looks.USE_RANKS_A_SECOND)
         memory.next_look = moment + max(LOOK_SECONDS, period)
@@ -145,6 +144,7 @@ class GpuWatch:
         run = gpu_use.RunView.of(case, _lingering(tracked), self._free_gpus(cluster))
         found: list[Finding] = []
         unseen, in_part = set(), 0
+        yield from looks.pause(case.workers)
         for node_id, workers in memory.by_node(moment).items():
             if in_part >= looks.PART_RANKS:
                 in_part = 0
@@ -181,7 +181,7 @@ class GpuWatch:
 
     def _node(self, node_id: str, moment: float) -> NodeGpus:
         if node_id not in self._nodes:
-            self._nodes[node_id] = NodeGpus(self._history, moment)
+            self._nodes[node_id] = NodeGpus(self._history, moment, len(self._nodes))
         return self._nodes[node_id]
 
     def _tidy(self, moment: float) -> None:

@@ -34,6 +34,7 @@ BREATH_SECONDS = 0.005
 GLANCE_RANKS = 2048
 # A look gives way to users' queries for no longer than this in all.
 COURTESY_SECONDS = 1.0
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def period(crowd: int, a_second: int) -> int:
@@ -44,6 +45,12 @@ def period(crowd: int, a_second: int) -> int:
 def next_look(moment: float, seconds: int) -> float:
     """Watches come about once a second, and the one that is nearest takes the look."""
     return moment + seconds - 0.5 if seconds > 1 else moment
+
+
+def next_turn(moment: float, seconds: float, number: int) -> float:
+    """Once in each period, at a point that depends on `number`. However many there are, and though
+    all begin in one second, their turns are spread evenly."""
+    return moment + seconds - (moment - number * GOLDEN_RATIO * seconds) % seconds
 
 
 def store_seconds(crowd: int) -> float:
@@ -102,11 +109,13 @@ def finish(look: Generator[None, None, T]) -> T:
 
 
 class Looks:
-    """Those that are under way."""
+    """Those that are under way. They take turns, and each part is followed by as long a rest."""
 
     def __init__(self, is_queried: Callable[[], bool] = lambda: False) -> None:
         self._is_queried = is_queried
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
+        self._turn = asyncio.Lock()
+        self._rest = BREATH_SECONDS
 
     def take(
         self, key: Hashable, look: Look, is_wanted: Callable[[], bool], changed: Callable[[], None]
@@ -124,14 +133,17 @@ class Looks:
     async def _go_on(
         self, key: Hashable, look: Look, is_wanted: Callable[[], bool], changed: Callable[[], None]
     ) -> None:
-        given_way = 0.0
-        while True:
-            began = time.monotonic()
-            await asyncio.sleep(BREATH_SECONDS)
-            if given_way < COURTESY_SECONDS and self._is_queried():
-                given_way += time.monotonic() - began
-            elif not is_wanted() or not _advance(key, look, changed):
-                return
+        given_way, goes_on = 0.0, True
+        while goes_on:
+            async with self._turn:
+                began = time.monotonic()
+                await asyncio.sleep(self._rest)
+                self._rest, rested = BREATH_SECONDS, time.monotonic()
+                if given_way < COURTESY_SECONDS and self._is_queried():
+                    given_way += rested - began
+                    continue
+                goes_on = is_wanted() and _advance(key, look, changed)
+                self._rest = max(BREATH_SECONDS, time.monotonic() - rested)
 
 
 def _advance(key: Hashable, look: Look, changed: Callable[[], None]) -> bool:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from rankwatch_protos.clock import now
+from rankwatch_protos.clock import now, set_to_now
 from rankwatch_protos.v1.agent_pb2 import AgentEvent, Hello
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, NODE_STATE_ONLINE, NODE_STATE_STALE, Node
 from rankwatch_protos.v1.records_pb2 import Fate, NodeRecord
@@ -117,14 +117,15 @@ class Nodes:
         """Returns whether the node's state changed."""
         before = self.by_id[node_id]
         sample.id, sample.state = node_id, NODE_STATE_ONLINE
-        sample.hostname = sample.hostname or before.hostname
-        sample.last_seen_time.CopyFrom(now())
+        if not sample.hostname:
+            sample.hostname = before.hostname
+        set_to_now(sample.last_seen_time)
         self.by_id[node_id] = sample
         link = self._links[node_id]
         link.heard, link.has_spoken = self._clock(), True
-        if before.state != NODE_STATE_ONLINE:
+        if is_back := before.state != NODE_STATE_ONLINE:
             self._changed.add(node_id)
-        return before.state != NODE_STATE_ONLINE
+        return is_back
 
     def age(self) -> bool:
         """Moves silent nodes on. Returns whether there is news of any node."""

@@ -16,6 +16,7 @@ from rankwatch_server.diagnosis.pace.progress import Gauge
 from rankwatch_server.diagnosis.pace.reasons import describe_stragglers
 from rankwatch_server.diagnosis.pace.stragglers import CLOSE_GAP, Stragglers
 from rankwatch_server.diagnosis.pace.tallies import Blocks, Reading, read
+from rankwatch_server.in_place import overwrite
 from rankwatch_server.tracking import looks
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 from rankwatch_server.tracking.findings import set_findings
@@ -70,7 +71,7 @@ class AttemptPace:
         def store_some(records: Sequence[WorkerRecord]) -> None:
             for record in records:
                 if (progress := self.gauge.overall(record.worker.world_rank)) is not None:
-                    record.progress.CopyFrom(progress)
+                    overwrite(record.progress, progress)
 
         yield from looks.each(looks.in_slices(self.attempt.in_rank_order()), store_some)
         self.attempt.note_new_figures()
@@ -116,9 +117,7 @@ def stalled_seconds(attempt: TrackedAttempt) -> float:
 
 
 def _read_all(case: Case) -> Generator[None, None, tuple[dict[int, Reading], dict[int, str]]]:
-    """The word and the node of each rank that is heard, all as of the call."""
-    # Each of these is let go once it has been read.
-    held = dict(case.nodes) if len(case.workers) > looks.SLICE_RANKS else {}
+    """The word and the node of each rank that is heard."""
     readings, homes = {}, {}
 
     def read_some(records: Sequence[WorkerRecord]) -> None:
@@ -126,7 +125,7 @@ def _read_all(case: Case) -> Generator[None, None, tuple[dict[int, Reading], dic
         for record in records:
             worker = record.worker
             if (node_id := worker.node_id) not in pulses:
-                node = held.pop(node_id, None) or case.nodes.get(node_id)
+                node = case.nodes.get(node_id)
                 heard = node.pulses if node and node.state == NODE_STATE_ONLINE else ()
                 pulses[node_id] = {pulse.pid: pulse for pulse in heard}
             if (pulse := pulses[node_id].get(node_pid(worker))) and (reading := read(pulse)):

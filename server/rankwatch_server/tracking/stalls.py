@@ -15,7 +15,13 @@ from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.exceptions import timed_out
 from rankwatch_server.diagnosis.stalls import has_failed
 from rankwatch_server.diagnosis.stalls.effort import STUCK, Meter, measure
-from rankwatch_server.diagnosis.stalls.sights import GLIMPSE_SECONDS, View, has_a_pause, look
+from rankwatch_server.diagnosis.stalls.sights import (
+    GLIMPSE_SECONDS,
+    View,
+    has_a_pause,
+    longest_glimpse,
+    look,
+)
 from rankwatch_server.diagnosis.stalls.survey import glimpse_of, survey_parting, survey_stall
 from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
@@ -60,8 +66,8 @@ class StallWatch:
         timeout = case.job.job.spec.recovery.hang_timeout_seconds
         silence = _shortest_silence(attempt.record)
         # While a node is silent, the shortest wait is worth a look.
-        limit = GLIMPSE_SECONDS if silence else timeout
-        if not (attempt.record.HasField("stall") or _has_a_pause(case, memory, limit)):
+        longest = GLIMPSE_SECONDS if silence else longest_glimpse(timeout)
+        if not (attempt.record.HasField("stall") or _has_a_pause(case, memory, longest)):
             memory.meters = {}
             _keep_glimpse(attempt, memory, None, moment)
             return False
@@ -110,12 +116,12 @@ def catch_up_stall(attempt: TrackedAttempt) -> None:
         record.stall.CopyFrom(glimpse)
 
 
-def _has_a_pause(case: Case, memory: _Memory, timeout: float) -> bool:
+def _has_a_pause(case: Case, memory: _Memory, longest: float) -> bool:
     """A large run's parts take turns, and one that has a pause keeps the turn."""
     turns = min(period(len(case.workers), RANKS_A_SECOND), 1 + LONGEST_GAP_SECONDS)
     size = math.ceil(len(case.workers) / turns)
     start = memory.turn % turns * size
-    found = has_a_pause(replace(case, workers=case.workers[start : start + size]), timeout)
+    found = has_a_pause(replace(case, workers=case.workers[start : start + size]), longest)
     memory.turn += not found
     return found
 

@@ -18,7 +18,7 @@ from rankwatch_server.diagnosis.pressure import is_pressed
 from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.store.database import Database
 from rankwatch_server.store.rows import Statement, load
-from rankwatch_server.tracking import ingest, job_state
+from rankwatch_server.tracking import findings, ingest, job_state
 from rankwatch_server.tracking.changes import ChangeFinder
 from rankwatch_server.tracking.derive import awaits_the_clock, derive
 from rankwatch_server.tracking.family import Family, TrackedRun, load_job, load_lone_run
@@ -85,6 +85,8 @@ class Tracker:
         self._touched: dict[Family, None] = {}
         self._unsaved: dict[Family, dict[str, TrackedRun]] = {}
         """The runs whose only news is reports or figures, which change no state."""
+        self._pressed: set[Family] = set()
+        """Those of them whose finding on memory is due."""
         self._statements: list[Statement] = []
         self._ray_view = ("", False)
         self._memory_moved = False
@@ -202,10 +204,13 @@ class Tracker:
             if has_moved or time.monotonic() >= sessions_due:
                 has_moved |= self.sessions.age(self.nodes.by_id)
                 sessions_due = time.monotonic() + len(self.nodes.by_id) / SESSION_NODES_A_SECOND
-            if has_moved or self._memory_moved:
+            if has_moved:
                 self._review_open()
+            unheld = [family for family in self._finders if family not in self.held_back]
+            for family in self._finders if self._memory_moved else unheld:
+                if (self._memory_moved or family.pressed_at) and family.is_open:
+                    self._review_pressure(family)
             self._ray_view, self._memory_moved = ray_view, False
-            unheld = (family for family in self._finders if family not in self.held_back)
             self.review(family for family in unheld if awaits_the_clock(family, self.sessions))
             self._evict()
             await asyncio.sleep(TICK_SECONDS * (1 + (len(self.nodes.by_id) > MANY_NODES)))
@@ -224,6 +229,15 @@ class Tracker:
 
     def _review_open(self) -> None:
         self.review(family for family in self._finders if family.is_open)
+
+    def _review_pressure(self, family: Family) -> None:
+        """Memory can be tight for days, and changes nothing else in a run that is well."""
+        going = [tracked for tracked in family.runs.values() if tracked.is_open]
+        if going and all(tracked.is_well for tracked in going):
+            self._pressed.add(family)
+            self._save(family, next(reversed(family.runs.values())))
+        else:
+            self.review([family])
 
     def review(self, families: Iterable[Family]) -> None:
         self._touched.update(dict.fromkeys(families))
@@ -244,15 +258,18 @@ class Tracker:
         self._statements = []
         touched, self._touched = self._touched, {}
         unsaved, self._unsaved = self._unsaved, {}
+        pressed, self._pressed = self._pressed, set()
         for family in touched | unsaved:
             runs = list(unsaved.get(family, {}).values())
-            for tracked in (tracked for tracked in family.runs.values() if tracked.new_reports):
-                # A message frees what was overwritten in it only when it goes as a whole.
-                tracked.record = copy.deepcopy(tracked.record)
+            for tracked in family.runs.values() if family in touched else runs:
+                if tracked.is_open:
+                    tracked.record = copy.deepcopy(tracked.record)  # in_place.py says why.
             try:
                 if family in touched:
                     runs = derive(family, self.nodes, self.sessions)
                     self._hold_back(family)
+                elif family in pressed:
+                    findings.derive_pressure(family, self.nodes.by_id)
                 for tracked in runs:
                     cluster = self._cluster_of(tracked)
                     catch_up_usage(tracked, self.nodes.by_id, cluster, time.monotonic())

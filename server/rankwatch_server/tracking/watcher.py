@@ -11,7 +11,7 @@ from rankwatch_server.placement.cluster import Cluster
 from rankwatch_server.tracking import run_state
 from rankwatch_server.tracking.family import Family, TrackedRun
 from rankwatch_server.tracking.gpus import GpuWatch
-from rankwatch_server.tracking.looks import BREATH_SECONDS, Looks
+from rankwatch_server.tracking.looks import BREATH_SECONDS, SLICE_RANKS, Looks
 from rankwatch_server.tracking.pace import PaceWatch
 from rankwatch_server.tracking.samples.recorder import Recorder
 from rankwatch_server.tracking.stalls import StallWatch
@@ -51,6 +51,8 @@ class Watcher:
             if _is_going(tracked):
                 tracked.crowd = crowd
                 self._watch(family, tracked)
+        if crowd > SLICE_RANKS:
+            await asyncio.sleep(BREATH_SECONDS)
         unsettled = {t.record.run.id: t for _, t in runs if not t.record.run.settled}
         latest = (tracked.latest for tracked in unsettled.values())
         self.samples.take_workers([it for it in latest if it and it.watch])

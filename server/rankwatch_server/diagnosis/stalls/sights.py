@@ -68,20 +68,24 @@ class View:
     """A training function has ended, and it is not yet known how."""
 
 
-def glimpse_seconds(rhythm_seconds: float | None, timeout_seconds: float = 0) -> float:
+def glimpse_seconds(rhythm_seconds: float | None, longest: float = math.inf) -> float:
     """From here on a wait is worth noting, as torch's timeout may be shorter than ours."""
-    seconds = min(GLIMPSE_RHYTHMS * (rhythm_seconds or 0), timeout_seconds / 10 or math.inf)
-    return max(GLIMPSE_SECONDS, seconds)
+    return max(GLIMPSE_SECONDS, min(GLIMPSE_RHYTHMS * (rhythm_seconds or 0), longest))
 
 
-def has_a_pause(case: Case, timeout_seconds: float) -> bool:
-    """Whether `look` is worth its cost. Nearly always every rank moves."""
+def longest_glimpse(timeout_seconds: float) -> float:
+    """Under a job's hang timeout, where 0 is none."""
+    return timeout_seconds / 10 or math.inf
+
+
+def has_a_pause(case: Case, longest: float) -> bool:
+    """Whether `look` is worth its cost: a wait of `longest` always is. Nearly always every rank moves."""
     for node in _homes(case):
         for pulse in node.pulses:
             beat = pulse.beat
             if (rest := beat.still_seconds) >= GLIMPSE_SECONDS:
                 usual = None if beat.groups_error else _recent_rhythm(beat)
-                if min(rest, beat.stack_still_seconds) >= glimpse_seconds(usual, timeout_seconds):
+                if min(rest, beat.stack_still_seconds) >= glimpse_seconds(usual, longest):
                     return True
             if pulse.silent_seconds >= SILENT_SECONDS:
                 return True

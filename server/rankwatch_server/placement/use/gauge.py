@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from rankwatch_protos.v1.placement_pb2 import ResourceUse
 from rankwatch_protos.v1.records_pb2 import AttemptRecord, WorkerRecord, WorkerUse
+from rankwatch_server.in_place import overwrite
 from rankwatch_server.placement.use.readings import Figures, Reading
 
 # A training function begins with imports and with loading, which say nothing of its steady need.
@@ -100,7 +101,7 @@ class Gauge:
                 busiest_cpu_cores=worker.busiest_cpu_cores,
                 gpu_uuids=worker.gpu_uuids,
             )
-            record.use.CopyFrom(use)
+            overwrite(record.use, use)
 
     def _worker(self, rank: int) -> WorkerGauge:
         if rank not in self.workers:

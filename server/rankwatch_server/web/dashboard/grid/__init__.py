@@ -22,7 +22,7 @@ MOST_NAMED_NODES = 128
 # More rings than this would hide the grid, and single out nothing.
 MOST_RINGS = 64
 # Past these a cell's tip has only the figure that colours it, and only these modes have progress.
-MOST_WITH_PROGRESS = 1024
+MOST_IN_DETAIL = 1024
 PROGRESS_MODES = ("lag", "waiting")
 
 
@@ -65,7 +65,7 @@ class RankGrid:
             self.size,
             first=next(iter(singled_out or ranks), None),
             chosen=scale,
-            listed=[s for s in SCALES.values() if s is scale or len(ranks) <= MOST_WITH_PROGRESS],
+            listed=[s for s in SCALES.values() if s is scale or len(ranks) <= MOST_IN_DETAIL],
             has_ended=self.has_ended,
         )
 
@@ -87,7 +87,7 @@ async def rank_grid(
     placement = await calls.ask_once(RunService.GetPlacement, wanted)
     # A diagnosis has the failures of the latest attempts only, and earlier blame is on the workers.
     is_brief = (
-        len(placement.workers) > MOST_WITH_PROGRESS
+        len(placement.workers) > MOST_IN_DETAIL
         and wanted.attempt == diagnosis.run.attempt_count
     )
     ranks = await ask_ranks(calls, diagnosis, placement, None if is_brief else ListWorkersRequest())

@@ -1,0 +1,102 @@
+"""What keeps a server's memory bounded while one run lasts for weeks, or it falls behind."""
+
+import asyncio
+import copy
+import gc
+import random
+import signal
+import weakref
+
+import psutil
+import pytest
+
+from benchmarks.fleet import Fleet, Shape
+from rankwatch_protos.v1.records_pb2 import WorkerRecord
+from rankwatch_server import garbage
+from rankwatch_server.in_place import overwrite
+from tests.placement.use_rig import GIB, Rig
+from tests.server.harness import TunedServer
+from tests.support.waiting import wait_for
+
+
+def some_record(chance):
+    def maybe(**fields):
+        return {name: value for name, value in fields.items() if chance.random() < 0.7}
+
+    def number():
+        return chance.randrange(3)
+
+    shares, custom = maybe(waiting=number(), loading=number()), maybe(a=number(), b=number())
+    return WorkerRecord(
+        **maybe(
+            use=maybe(peak=maybe(cpu_cores=number()), gpu_uuids=["GPU-1"] * number()),
+            progress=maybe(report_count=number(), report_lag=number(), shares=shares),
+            worker=maybe(hostname="a" * number(), requested={"custom": custom}),
+            returned=bool(number()),
+        )
+    )
+
+
+def test_overwriting_gives_what_copying_does():
+    chance, target = random.Random(1), WorkerRecord()
+    for _ in range(2000):
+        source = some_record(chance)
+        overwrite(target, copy.deepcopy(source))
+        assert target == source
+
+
+def test_storing_a_workers_figures_for_weeks_takes_no_memory():
+    rig = Rig("a").use(cores=1, memory=GIB).watch(2)
+    gauge, records = rig.attempt.watch.gauge, list(rig.attempt.workers.values())
+    gauge.workers[0].gpu_uuids = ["GPU-" + "0" * 2000]
+    before = psutil.Process().memory_info().rss
+    for _ in range(20_000):
+        gauge.store_workers(records)
+    assert psutil.Process().memory_info().rss - before < 4 << 20
+    assert list(records[0].use.gpu_uuids) == gauge.workers[0].gpu_uuids
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_garbage_is_collected_however_little_there_is(monkeypatch, is_old):
+    class Loop:
+        pass
+
+    async def main():
+        loop, gone = Loop(), asyncio.Event()
+        loop.itself = loop
+        weakref.finalize(loop, gone.set)
+        if is_old:
+            gc.collect()
+        del loop
+        collecting = asyncio.create_task(garbage.collect_garbage())
+        await asyncio.wait_for(gone.wait(), 30)
+        collecting.cancel()
+        return gone.is_set()
+
+    monkeypatch.setattr(garbage, "YOUNG_SECONDS", 0.001)
+    gc.disable()
+    try:
+        assert asyncio.run(main())
+    finally:
+        gc.enable()
+
+
+def test_a_server_that_falls_behind_is_sent_few_old_samples(tmp_path):
+    with (
+        TunedServer(tmp_path) as server,
+        Fleet(server.address, server.token, Shape(1, sample_seconds=0.005)) as fleet,
+    ):
+        fleet.start()
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            counts = [fleet.sample_count()]
+
+            def has_stopped_sending():
+                counts.append(fleet.sample_count())
+                return len(counts) > 5 and counts[-1] == counts[-5]
+
+            wait_for(has_stopped_sending)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert counts[-1] - counts[0] <= 16
+        assert wait_for(lambda: fleet.sample_count() > counts[-1] + 16)
