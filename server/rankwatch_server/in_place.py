@@ -4,14 +4,10 @@ A message gives back memory only when it goes as a whole. Each string, list or i
 put in takes more, so CopyFrom on a worker's record every 30 s would take 0.5 MiB a day.
 """
 
-from typing import TypeVar
-
 from google.protobuf.message import Message
 
-M = TypeVar("M", bound=Message)
 
-
-def overwrite(target: M, source: M) -> None:
+def overwrite(target: Message, source: Message) -> None:
     """As CopyFrom, but it takes no memory while only numbers change. It uses up `source`."""
     _make_room(target, source)
     target.MergeFrom(source)

@@ -201,5 +201,7 @@ def _raised(
 ) -> Sequence[int]:
     units = _units(Tally._fields[column])
     rises = [new[column] - old[column] for old, new in zip(before, after, strict=True)]
+    if not any(rises):
+        return sums
     pairs = zip(sums, rises, strict=True)
     return array("I", [s + round(units * rise) & WRAP if rise > 0 else s for s, rise in pairs])

@@ -79,7 +79,7 @@ def longest_glimpse(timeout_seconds: float) -> float:
 
 
 def has_a_pause(case: Case, longest: float) -> bool:
-    """Whether `look` is worth its cost: a wait of `longest` always is. Nearly always every rank moves."""
+    """Whether `look` is worth its cost, as it is for any wait of `longest`. Mostly all move."""
     for node in _homes(case):
         for pulse in node.pulses:
             beat = pulse.beat

@@ -87,8 +87,7 @@ async def rank_grid(
     placement = await calls.ask_once(RunService.GetPlacement, wanted)
     # A diagnosis has the failures of the latest attempts only, and earlier blame is on the workers.
     is_brief = (
-        len(placement.workers) > MOST_IN_DETAIL
-        and wanted.attempt == diagnosis.run.attempt_count
+        len(placement.workers) > MOST_IN_DETAIL and wanted.attempt == diagnosis.run.attempt_count
     )
     ranks = await ask_ranks(calls, diagnosis, placement, None if is_brief else ListWorkersRequest())
     links = {key: str(request.rel_url.update_query(colour=key)) for key in MODES}
