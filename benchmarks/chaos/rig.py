@@ -15,13 +15,13 @@ import grpc
 import psutil
 
 import rankwatch
+from benchmarks import ROOT
 from benchmarks.chaos import job
 from benchmarks.chaos.node import START_LINE
 from tests.server.harness import Api
 from tests.support.daemons import Daemon, Server, variables_for
 from tests.support.waiting import wait_for
 
-ROOT = Path(__file__).parents[2]
 OWN_PIDS = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 LAUNCHERS = 3
 LAUNCH_SECONDS = 0.5

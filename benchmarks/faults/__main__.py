@@ -9,9 +9,10 @@ from pathlib import Path
 
 import click
 
+from benchmarks import ROOT
 from benchmarks.faults import paced, recovering, sandbox
 from benchmarks.faults.cases import FAULTS
-from benchmarks.faults.rig import ROOT, Rig
+from benchmarks.faults.rig import Rig
 from benchmarks.faults.score import report, score
 from benchmarks.faults.trial import run_trial
 from rankwatch import Diagnosis

@@ -4,10 +4,10 @@ import copy
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from google.protobuf import json_format
 
+from benchmarks import ROOT
 from rankwatch_protos.v1.agent_pb2 import AgentEvent, Hello
 from rankwatch_protos.v1.failure_pb2 import Cause, Failure
 from rankwatch_protos.v1.node_pb2 import Node
@@ -21,7 +21,7 @@ from rankwatch_server.tracking.family import Family
 from rankwatch_server.tracking.nodes import Nodes
 from rankwatch_server.tracking.sessions import Sessions
 
-FOLDER = Path(__file__).parents[2] / "tests" / "diagnosis" / "recordings"
+FOLDER = ROOT / "tests" / "diagnosis" / "recordings"
 NODE = Node(id="node", hostname="node-1")
 LONG_AGO_SECONDS = 3600
 

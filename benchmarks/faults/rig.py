@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 from google.protobuf import json_format
 
+from benchmarks import ROOT
 from benchmarks.faults import sandbox
 from rankwatch import Client
 from rankwatch.local import children
@@ -19,7 +20,6 @@ from rankwatch_protos.v1.agent_pb2 import AgentEvent
 from rankwatch_protos.v1.records_pb2 import JobRecord
 from tests.agent.nvml import stand_in
 
-ROOT = Path(__file__).parents[2]
 NODE_NAME = "node-1"
 RAY_PORT = 8265
 START_SECONDS = 60

@@ -12,9 +12,9 @@ import dataclasses
 import json
 import subprocess
 import sys
-from pathlib import Path
 from typing import Any
 
+from benchmarks import ROOT
 from benchmarks.fleet.shape import Shape
 
 __all__ = ["Fleet", "Shape"]
@@ -29,7 +29,7 @@ class Fleet:
         """Returns once every node is connected."""
         self.process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.fleet"],
-            cwd=Path(__file__).parents[2],
+            cwd=ROOT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

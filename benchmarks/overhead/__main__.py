@@ -9,7 +9,7 @@ import timeit
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks import targets
+from benchmarks import ROOT, targets
 from benchmarks.overhead.bench import Bench
 from benchmarks.overhead.trials import STEP_MILLISECONDS, Trial, calibrate, take_trial
 from rankwatch_protos.wording.units import MIB
@@ -17,7 +17,6 @@ from tests.support.cluster import Cluster
 
 RUNS_API = "/api/train/v2/runs/v1"
 FILLING_JOBS = 4
-ROOT = Path(__file__).parents[2]
 
 
 def parse_arguments() -> argparse.Namespace:

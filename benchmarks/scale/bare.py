@@ -5,12 +5,12 @@ import resource
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator
-from pathlib import Path
 
 import grpc
 import uvloop
 from grpc_health.v1 import health, health_pb2_grpc
 
+from benchmarks import ROOT
 from rankwatch_protos.v1 import agent_pb2_grpc
 from rankwatch_protos.v1.agent_pb2 import LinkRequest, LinkResponse
 from rankwatch_server.api.listen import OPTIONS
@@ -30,8 +30,8 @@ class Parser(agent_pb2_grpc.AgentServiceServicer):
 @contextlib.contextmanager
 def bare_server() -> Iterator[tuple[int, str]]:
     """Gives its pid and its address."""
-    command, root = [sys.executable, "-m", __name__], Path(__file__).parents[2]
-    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-m", __name__]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout is not None
             yield process.pid, f"127.0.0.1:{int(process.stdout.readline())}"
