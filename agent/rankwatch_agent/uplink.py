@@ -146,6 +146,8 @@ class Uplink:
             elif self._sample is not None:
                 sample, self._sample = self._sample, None
                 yield LinkRequest(sample=sample)
+                if self._results:  # While the server is behind, another sample is always waiting.
+                    yield LinkRequest(result=self._results.popleft())
             elif self._results:
                 yield LinkRequest(result=self._results.popleft())
             else:

@@ -141,6 +141,23 @@ def test_a_slow_command_holds_up_no_event_sample_or_other_command(linked):
     linked(scenario)
 
 
+def test_a_result_gets_through_though_a_sample_is_always_waiting(linked, monkeypatch):
+    async def scenario(peer, uplink, spool):
+        def request(**fields):
+            uplink.offer(Node())
+            return pb.LinkRequest(**fields)
+
+        monkeypatch.setattr(module, "LinkRequest", request)
+        uplink.offer(Node())
+        peer.say(acknowledged_sequence=0)
+        peer.say(command=pb.Command(id=2))
+        received = await peer.heard(0, 2)
+        await until(lambda: any(each.result.id for each in received), seconds=10)
+        assert {each.WhichOneof("kind") for each in received[1:]} == {"sample", "result"}
+
+    linked(scenario)
+
+
 def test_a_late_result_does_not_reach_the_next_link(linked):
     async def scenario(peer, uplink, spool):
         for number in (1, 2):
