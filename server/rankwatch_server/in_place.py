@@ -6,11 +6,18 @@ put in takes more, so CopyFrom on a worker's record every 30 s would take 0.5 Mi
 
 from google.protobuf.message import Message
 
+from rankwatch_protos.v1.run_pb2 import Attempt, Worker
+
 
 def overwrite(target: Message, source: Message) -> None:
     """As CopyFrom, but it takes no memory while only numbers change. It uses up `source`."""
     _make_room(target, source)
     target.MergeFrom(source)
+
+
+def set_details(stateful: Attempt | Worker, details: str) -> None:
+    if stateful.state_details != details:
+        stateful.state_details = details
 
 
 def _make_room(target: Message, source: Message) -> None:

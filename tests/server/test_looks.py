@@ -112,6 +112,20 @@ def test_a_look_gives_way_to_queries_but_not_for_ever(monkeypatch):
     assert set(asyncio.run(main(lambda asked: True))) == {1}
 
 
+def test_many_looks_give_way_together_and_not_one_after_another(monkeypatch):
+    async def main():
+        done, asked, ended = [], [], asyncio.Queue()
+        under_way = looks.Looks(lambda: asked.append(1) or True)
+        for key in range(20):
+            under_way.take(key, counting(done, 2), lambda: True, lambda: ended.put_nowait(1))
+        for _ in range(20):
+            await ended.get()
+        return len(asked)
+
+    monkeypatch.setattr(looks, "COURTESY_SECONDS", 10 * looks.BREATH_SECONDS)
+    assert asyncio.run(main()) <= 2 * 20
+
+
 @pytest.mark.parametrize("wanted", [0, 2047, 2048, 4999, 5000])
 def test_a_glance_in_parts_misses_none(wanted):
     assert looks.finish(looks.any_of(lambda n: n == wanted, range(5000))) == (wanted < 5000)

@@ -3,9 +3,11 @@
 import asyncio
 import copy
 import gc
+import itertools
 import random
 import signal
 import weakref
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,6 +16,9 @@ from benchmarks.fleet import Fleet, Shape
 from rankwatch_protos.v1.records_pb2 import WorkerRecord
 from rankwatch_server import garbage
 from rankwatch_server.in_place import overwrite
+from rankwatch_server.tracking import findings
+from rankwatch_server.tracking.family import Family
+from rankwatch_server.tracking.run_state import derive_run
 from tests.placement.use_rig import GIB, Rig
 from tests.server.harness import TunedServer
 from tests.support.waiting import wait_for
@@ -54,6 +59,34 @@ def test_storing_a_workers_figures_for_weeks_takes_no_memory():
         gauge.store_workers(records)
     assert psutil.Process().memory_info().rss - before < 4 << 20
     assert list(records[0].use.gpu_uuids) == gauge.workers[0].gpu_uuids
+
+
+def test_deriving_a_run_that_has_restarted_takes_no_memory():
+    rig = Rig("a" * 50)
+    for record in rig.attempt.workers.values():
+        record.worker.exception.type = "Error" * 30
+    rig.start_attempt("a")
+    dossier = rig.tracked.dossier(None, rig.nodes)
+    before = psutil.Process().memory_info().rss
+    for _ in range(1500):
+        derive_run(rig.tracked, dossier, out_of_sight=False)
+    assert psutil.Process().memory_info().rss - before < 4 << 20
+    assert rig.tracked.attempts[1].workers[49].worker.state_details.startswith("raised ErrorError")
+
+
+def test_a_pressure_that_lasts_is_reworded_rarely_unless_little_time_is_left(monkeypatch):
+    rig, clock = Rig("a"), SimpleNamespace(monotonic=lambda: moment)
+    monkeypatch.setattr(findings, "time", clock)
+    family, pid = Family(None, {"run": rig.tracked}), rig.attempt.workers[0].worker.pid
+    trend = rig.nodes["a"].memory_trends.add(memory={"total_bytes": 1000 * GIB}, pids=[pid])
+    summaries = []
+    for moment in range(1, 4301):
+        trend.memory.used_bytes = (910 + moment % 83) * GIB
+        trend.growth_bytes_per_second = GIB * (moment > 4200)
+        findings.derive_pressure(family, rig.nodes)
+        summaries.append(rig.tracked.record.findings[0].summary)
+    young, old, urgent = summaries[:50], summaries[3600:4200], summaries[4200:4250]
+    assert [len(list(itertools.groupby(its))) for its in (young, old, urgent)] == [50, 11, 50]
 
 
 @pytest.mark.parametrize("is_old", [False, True])

@@ -24,6 +24,11 @@ def is_pressed(trend: MemoryTrend) -> bool:
     return 0 < share * trend.memory.total_bytes <= trend.memory.used_bytes
 
 
+def runs_out_within(node: Node, seconds: float) -> bool:
+    growing = (trend for trend in node.memory_trends if trend.growth_bytes_per_second > 0)
+    return any(_room(trend) < seconds * trend.growth_bytes_per_second for trend in growing)
+
+
 def find_pressure(case: Case) -> list[pb.Finding]:
     """One for each node, by its latest sample: a node that went silent may have died of it."""
     heads = [p for p in (case.job.job.driver, case.run.run.controller) if p.pid]

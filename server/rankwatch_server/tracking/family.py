@@ -112,6 +112,8 @@ class Family:
     failures: dict[str, Failure] = field(default_factory=dict)
     pressed_at: dict[str, float] = field(default_factory=dict)
     """When memory was last seen to be running out, by node."""
+    pressed_since: float = 0.0
+    pressure_worded_at: float = 0.0
     last_evidence: float = field(default_factory=time.monotonic)
 
     @property

@@ -9,13 +9,18 @@ from rankwatch_protos.v1.node_pb2 import Node
 from rankwatch_protos.v1.records_pb2 import JobRecord, RunRecord
 from rankwatch_server.diagnosis.dossier import Dossier, ends_in
 from rankwatch_server.diagnosis.findings import KINDS, find
-from rankwatch_server.diagnosis.pressure import find_pressure
+from rankwatch_server.diagnosis.pressure import find_pressure, runs_out_within
 from rankwatch_server.diagnosis.unseen import find_unseen
 from rankwatch_server.tracking import job_state, run_state
 from rankwatch_server.tracking.family import Family
 
 # A large process frees its memory for seconds before it is seen to be dead.
 LAPSE_SECONDS = 10.0
+# Each new wording is stored, and takes memory until the job ends. So the figures of a pressure that
+# lasts are renewed ever more rarely, unless little time is left.
+REWORD_SHARE_OF_AGE = 1 / 60
+LONGEST_REWORD_SECONDS = 60.0
+URGENT_SECONDS = 600.0
 
 
 def derive_run_findings(record: RunRecord, dossier: Dossier) -> None:
@@ -64,9 +69,23 @@ def derive_pressure(family: Family, nodes: Mapping[str, Node]) -> None:
     )
     before = {f.node_id: f for f in record.findings if f.kind == FINDING_KIND_MEMORY_PRESSURE}
     current = {finding.node_id: finding for finding in find_pressure(case)}
+    if not _is_rewording_due(family, moment):
+        for node in current.keys() & before.keys():
+            is_urgent = runs_out_within(nodes[node], URGENT_SECONDS)
+            if current[node].ranks == before[node].ranks and not is_urgent:
+                current[node] = before[node]
     seen = family.pressed_at | dict.fromkeys(current, moment)
     family.pressed_at = {node: at for node, at in seen.items() if moment - at < LAPSE_SECONDS}
     lingering = {node: finding for node, finding in before.items() if node in family.pressed_at}
     pressure = current | before if has_ended else lingering | current
     found = [pressure[node] for node in sorted(pressure)]
     set_findings(record, [FINDING_KIND_MEMORY_PRESSURE], found)
+
+
+def _is_rewording_due(family: Family, moment: float) -> bool:
+    if not family.pressed_at:
+        family.pressed_since = moment
+    gap = min(REWORD_SHARE_OF_AGE * (moment - family.pressed_since), LONGEST_REWORD_SECONDS)
+    if is_due := moment - family.pressure_worded_at >= gap:
+        family.pressure_worded_at = moment
+    return is_due

@@ -29,9 +29,10 @@ STORE_SECONDS = 30.0
 # Each takes about 5 ms: a part of work that reads samples, and a slice of lighter work.
 PART_RANKS = 64
 SLICE_RANKS = 512
-BREATH_SECONDS = 0.005
 # And so does a glance at this many.
 GLANCE_RANKS = 2048
+BREATH_SECONDS = 0.005
+LONGEST_BREATH_SECONDS = 0.1
 # A look gives way to users' queries for no longer than this in all.
 COURTESY_SECONDS = 1.0
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -135,15 +136,16 @@ class Looks:
     ) -> None:
         given_way, goes_on = 0.0, True
         while goes_on:
+            began = time.monotonic()
             async with self._turn:
-                began = time.monotonic()
                 await asyncio.sleep(self._rest)
                 self._rest, rested = BREATH_SECONDS, time.monotonic()
                 if given_way < COURTESY_SECONDS and self._is_queried():
                     given_way += rested - began
                     continue
                 goes_on = is_wanted() and _advance(key, look, changed)
-                self._rest = max(BREATH_SECONDS, time.monotonic() - rested)
+                took = time.monotonic() - rested
+                self._rest = min(max(BREATH_SECONDS, took), LONGEST_BREATH_SECONDS)
 
 
 def _advance(key: Hashable, look: Look, changed: Callable[[], None]) -> bool:

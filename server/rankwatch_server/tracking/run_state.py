@@ -18,6 +18,7 @@ from rankwatch_server.diagnosis.dossier import Dossier, judge_whole_run
 from rankwatch_server.diagnosis.exceptions import lost_a_peer, one_line
 from rankwatch_server.diagnosis.stalls import has_failed
 from rankwatch_server.diagnosis.waits import wait_advice, wait_details, wait_holders
+from rankwatch_server.in_place import set_details
 from rankwatch_server.tracking.family import TrackedAttempt, TrackedRun
 
 ENDED = (pb.RUN_STATE_SUCCEEDED, pb.RUN_STATE_FAILED, pb.RUN_STATE_STOPPED, pb.RUN_STATE_LOST)
@@ -132,22 +133,20 @@ def _derive_attempt(
     over = bool(ending.outcome) or run.state in ENDED or superseded
     hangs = failure is not None and not over and _may_go_on(tracked, failure)
     if failure is not None and hangs:
-        attempt.state, attempt.state_details = pb.ATTEMPT_STATE_RUNNING, failure.summary
+        attempt.state, details = pb.ATTEMPT_STATE_RUNNING, failure.summary
     elif failure is not None:
-        attempt.state, attempt.state_details = pb.ATTEMPT_STATE_FAILED, failure.summary
+        attempt.state, details = pb.ATTEMPT_STATE_FAILED, failure.summary
     elif ending.outcome in ATTEMPT_ENDINGS:
-        attempt.state, attempt.state_details = ATTEMPT_ENDINGS[ending.outcome]
+        attempt.state, details = ATTEMPT_ENDINGS[ending.outcome]
     elif run.state == pb.RUN_STATE_LOST or superseded:
-        attempt.state, attempt.state_details = pb.ATTEMPT_STATE_LOST, UNKNOWN_END
+        attempt.state, details = pb.ATTEMPT_STATE_LOST, UNKNOWN_END
     elif run.state in ENDED:
-        attempt.state, attempt.state_details = pb.ATTEMPT_STATE_STOPPED, run.state_details
+        attempt.state, details = pb.ATTEMPT_STATE_STOPPED, run.state_details
     elif attempt.HasField("start_time"):
-        attempt.state, attempt.state_details = pb.ATTEMPT_STATE_RUNNING, ""
+        attempt.state, details = pb.ATTEMPT_STATE_RUNNING, ""
     else:
-        attempt.state, attempt.state_details = (
-            pb.ATTEMPT_STATE_PENDING,
-            wait or _pending_details(tracked),
-        )
+        attempt.state, details = pb.ATTEMPT_STATE_PENDING, wait or _pending_details(tracked)
+    set_details(attempt, details)
     if not ending.outcome:
         attempt.ClearField("end_time")
         if run.HasField("end_time") and not superseded:
@@ -159,13 +158,14 @@ def _derive_attempt(
         worker.blame = pb.BLAME_VICTIM if rank in victims else pb.BLAME_UNSPECIFIED
         if rank in culprits:
             worker.blame = pb.BLAME_CULPRIT
-            worker.state_details = attempt.state_details
+            set_details(worker, details)
             is_alive = hangs and not record.returned
             worker.state = pb.WORKER_STATE_RUNNING if is_alive else pb.WORKER_STATE_FAILED
             if is_alive and failure is not None and failure.cause == CAUSE_NODE_LOST:
                 worker.state = pb.WORKER_STATE_LOST
         else:
-            worker.state, worker.state_details = _bystander_state(record, attempt, over=over)
+            worker.state, its_details = _bystander_state(record, attempt, over=over)
+            set_details(worker, its_details)
 
 
 def _may_go_on(tracked: TrackedAttempt, failure: Failure) -> bool:
