@@ -81,6 +81,16 @@ def test_very_many_nodes_and_workers_take_turns_and_get_no_gaps(db, monkeypatch)
     assert times == [list(range(1000 * first, 23_000, 3000)) for first in (1, 2, 3) * 2]
 
 
+def test_where_points_are_rare_a_block_is_stored_before_it_is_full(db, monkeypatch):
+    monkeypatch.setattr(recorder, "NODES_PER_TURN", 1)
+    rig = Rig(db, 30)
+    rig.hear(*range(1, 1300))
+    for node_id in rig.nodes:
+        blocks = rig.recorder.unstored(Subject(node_id=node_id))
+        assert max(block.times[-1] - block.times[0] for block in blocks) == 570_000
+    assert rig.stretches("29") == [list(range(30, 1300, 30))]
+
+
 def test_while_the_disk_is_full_memory_is_bounded_and_what_is_dropped_is_a_gap(
     db, monkeypatch, caplog
 ):

@@ -22,6 +22,8 @@ NODES_PER_TURN = 256
 WORKERS_PER_TURN = 1024
 # Times the number of turns. A longer wait between two points is a gap, whatever its cause.
 GAP_SECONDS = 5.0
+# Where points are rare, a block is stored before it is full. Until then a kill would lose it.
+LONGEST_BLOCK_SECONDS = 600
 
 
 class Recorder:
@@ -57,11 +59,11 @@ class Recorder:
     def take_nodes(self) -> None:
         count = sum(node.state != NODE_STATE_LOST for node in self._nodes.values())
         turns = math.ceil(count / NODES_PER_TURN) or 1
-        turn, longest = next(self._node_rounds) % turns, turns * GAP_SECONDS * 1000
+        turn = next(self._node_rounds) % turns
         for node_id, node in itertools.islice(self._nodes.items(), turn, None, turns):
             track = self._of_nodes.get(node_id)
             if node.state == NODE_STATE_ONLINE:
-                self._take_node(node, track, longest)
+                self._take_node(node, track, turns)
             elif track and node.state == NODE_STATE_LOST:
                 self.backlog.tracks.append(self._of_nodes.pop(node_id))
             elif track:
@@ -71,7 +73,7 @@ class Recorder:
         """Given all that are under way, just after their use was read. The others have ended."""
         crowd = sum(len(attempt.workers) for attempt in attempts)
         turns = looks.period(crowd, WORKERS_PER_TURN)
-        longest = max(turns, looks.period(crowd, looks.USE_RANKS_A_SECOND)) * GAP_SECONDS * 1000
+        period = max(turns, looks.period(crowd, looks.USE_RANKS_A_SECOND))
         turn = next(self._worker_rounds) % turns
         before, self._of_workers = self._of_workers, {}
         for attempt in attempts:
@@ -80,7 +82,7 @@ class Recorder:
             ranks = list(itertools.islice(attempt.workers, turn, None, turns))
             turn = (turn - len(attempt.workers)) % turns
             reading = attempt.watch.gauge.latest if attempt.watch else Reading()
-            self._take_ranks(key, attempt, ranks, reading, longest)
+            self._take_ranks(key, attempt, ranks, reading, period)
         for crew in before.values():
             self.backlog.tracks += crew.values()
 
@@ -89,16 +91,16 @@ class Recorder:
             self.take_nodes()
             await asyncio.sleep(WATCH_SECONDS)
 
-    def _take_node(self, node: Node, track: Track | None, longest: float) -> None:
+    def _take_node(self, node: Node, track: Track | None, period: int) -> None:
         time = heard_at(node)
         if track and track.last_time == time:
             return
         values, uuids = figures.node_values(node)
         if not track or not track.room or track.gpu_uuids != uuids:
             layout = figures.node_layout(node)
-            track = self._follow(track, Subject(node_id=node.id), layout, uuids)
+            track = self._follow(track, Subject(node_id=node.id), layout, uuids, period)
             self._of_nodes[node.id] = track
-        track.add(time, values, longest)
+        track.add(time, values, period * GAP_SECONDS * 1000)
 
     def _take_ranks(
         self,
@@ -106,9 +108,9 @@ class Recorder:
         attempt: TrackedAttempt,
         ranks: list[int],
         reading: Reading,
-        longest: float,
+        period: int,
     ) -> None:
-        crew, times = self._of_workers[key], reading.heard_at
+        crew, times, longest = self._of_workers[key], reading.heard_at, period * GAP_SECONDS * 1000
         for rank in ranks:
             track = crew.get(rank)
             if (seen := reading.workers.get(rank)) is None:
@@ -123,14 +125,21 @@ class Recorder:
             uuids = reading.gpu_uuids.get(rank, ())
             if not track or not track.room or track.gpu_uuids != uuids:
                 layout = figures.worker_layout(self._nodes[node_id], worker.ray_node_id, uuids)
-                track = crew[rank] = self._follow(track, Subject(*key, rank), layout, uuids)
+                track = crew[rank] = self._follow(track, Subject(*key, rank), layout, uuids, period)
             track.add(times[node_id], figures.worker_values(seen, len(uuids)), longest)
 
     def _follow(
-        self, done: Track | None, subject: Subject, layout: Layout, uuids: Sequence[str]
+        self,
+        done: Track | None,
+        subject: Subject,
+        layout: Layout,
+        uuids: Sequence[str],
+        period: int,
     ) -> Track:
+        """`period` is the seconds between its points."""
+        room = min(BLOCK_POINTS, math.ceil(LONGEST_BLOCK_SECONDS / period))
         if done is None:
             # First blocks differ in length, so that they do not all fill in the same second.
-            return Track(subject, layout, uuids, BLOCK_POINTS - next(self._begun) % BLOCK_POINTS)
+            return Track(subject, layout, uuids, room - next(self._begun) % room)
         self.backlog.tracks.append(done)
-        return Track(subject, layout, uuids, BLOCK_POINTS, done.last_time, done.is_broken)
+        return Track(subject, layout, uuids, room, done.last_time, done.is_broken)
