@@ -101,7 +101,7 @@ class ChangeFinder:
         return bool(self._differing({0: message}, *key))
 
     def _differing(self, messages: Mapping[int, Message], *key: object) -> list[int]:
-        """Python's hash of bytes has 64 bits and a secret key, so none is mistaken for another."""
+        """Python's hash of bytes has a secret key, and misses one change in 2**64."""
         seen, changed = self._seen[key], []
         for rank, message in messages.items():
             if seen.get(rank) != (digest := hash(message.SerializeToString(deterministic=True))):

@@ -16,6 +16,7 @@ from rankwatch_server.diagnosis.dossier import Dossier
 from rankwatch_server.placement.use.episodes import Episodes
 from rankwatch_server.placement.use.gauge import Gauge
 from rankwatch_server.store.rows import load
+from rankwatch_server.tracking.pressure import Pressure
 
 
 @dataclass
@@ -110,10 +111,7 @@ class Family:
     job: JobRecord | None
     runs: dict[str, TrackedRun] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
-    pressed_at: dict[str, float] = field(default_factory=dict)
-    """When memory was last seen to be running out, by node."""
-    pressed_since: float = 0.0
-    pressure_worded_at: float = 0.0
+    pressure: Pressure = field(default_factory=Pressure)
     last_evidence: float = field(default_factory=time.monotonic)
 
     @property

@@ -14,12 +14,7 @@ from rankwatch_server.diagnosis.unseen import find_unseen
 from rankwatch_server.tracking import job_state, run_state
 from rankwatch_server.tracking.family import Family
 
-# A large process frees its memory for seconds before it is seen to be dead.
-LAPSE_SECONDS = 10.0
-# Each new wording is stored, and takes memory until the job ends. So the figures of a pressure that
-# lasts are renewed ever more rarely, unless little time is left.
-REWORD_SHARE_OF_AGE = 1 / 60
-LONGEST_REWORD_SECONDS = 60.0
+# With less time left, a pressure is worded anew at each look.
 URGENT_SECONDS = 600.0
 
 
@@ -59,7 +54,7 @@ def derive_pressure(family: Family, nodes: Mapping[str, Node]) -> None:
     ):
         return
     dossier = latest.dossier(family.job, nodes) if latest else Dossier(family.job, nodes=nodes)
-    case, moment = dossier.case(), time.monotonic()
+    case = dossier.case()
     job, run = case.job.job, case.run.run
     has_ended = (
         run.state in run_state.ENDED
@@ -69,23 +64,12 @@ def derive_pressure(family: Family, nodes: Mapping[str, Node]) -> None:
     )
     before = {f.node_id: f for f in record.findings if f.kind == FINDING_KIND_MEMORY_PRESSURE}
     current = {finding.node_id: finding for finding in find_pressure(case)}
-    if not _is_rewording_due(family, moment):
+    if not family.pressure.take(current, time.monotonic()):
         for node in current.keys() & before.keys():
             is_urgent = runs_out_within(nodes[node], URGENT_SECONDS)
             if current[node].ranks == before[node].ranks and not is_urgent:
                 current[node] = before[node]
-    seen = family.pressed_at | dict.fromkeys(current, moment)
-    family.pressed_at = {node: at for node, at in seen.items() if moment - at < LAPSE_SECONDS}
-    lingering = {node: finding for node, finding in before.items() if node in family.pressed_at}
+    lingering = {node: finding for node, finding in before.items() if node in family.pressure.nodes}
     pressure = current | before if has_ended else lingering | current
     found = [pressure[node] for node in sorted(pressure)]
     set_findings(record, [FINDING_KIND_MEMORY_PRESSURE], found)
-
-
-def _is_rewording_due(family: Family, moment: float) -> bool:
-    if not family.pressed_at:
-        family.pressed_since = moment
-    gap = min(REWORD_SHARE_OF_AGE * (moment - family.pressed_since), LONGEST_REWORD_SECONDS)
-    if is_due := moment - family.pressure_worded_at >= gap:
-        family.pressure_worded_at = moment
-    return is_due

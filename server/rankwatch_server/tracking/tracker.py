@@ -207,8 +207,9 @@ class Tracker:
             if has_moved:
                 self._review_open()
             unheld = [family for family in self._finders if family not in self.held_back]
-            for family in self._finders if self._memory_moved else unheld:
-                if (self._memory_moved or family.pressed_at) and family.is_open:
+            lapsing = (family for family in unheld if family.pressure.nodes)
+            for family in self._finders if self._memory_moved else lapsing:
+                if family.is_open:
                     self._review_pressure(family)
             self._ray_view, self._memory_moved = ray_view, False
             self.review(family for family in unheld if awaits_the_clock(family, self.sessions))
