@@ -6,6 +6,7 @@ put in takes more, so CopyFrom on a worker's record every 30 s would take 0.5 Mi
 
 from google.protobuf.message import Message
 
+from rankwatch_protos.v1.job_pb2 import Job
 from rankwatch_protos.v1.run_pb2 import Attempt, Worker
 
 
@@ -15,7 +16,7 @@ def overwrite(target: Message, source: Message) -> None:
     target.MergeFrom(source)
 
 
-def set_details(stateful: Attempt | Worker, details: str) -> None:
+def set_details(stateful: Job | Attempt | Worker, details: str) -> None:
     if stateful.state_details != details:
         stateful.state_details = details
 

@@ -13,12 +13,17 @@ import psutil
 import pytest
 
 from benchmarks.fleet import Fleet, Shape
-from rankwatch_protos.v1.records_pb2 import WorkerRecord
+from rankwatch_protos.v1.pulse_pb2 import Pulse
+from rankwatch_protos.v1.records_pb2 import JobRecord, WorkerRecord
 from rankwatch_server import garbage
+from rankwatch_server.diagnosis.pace.tallies import read
 from rankwatch_server.in_place import overwrite
 from rankwatch_server.tracking import findings
+from rankwatch_server.tracking.derive import derive
 from rankwatch_server.tracking.family import Family
+from rankwatch_server.tracking.nodes import Nodes
 from rankwatch_server.tracking.run_state import derive_run
+from rankwatch_server.tracking.sessions import Sessions
 from tests.placement.use_rig import GIB, Rig
 from tests.server.harness import TunedServer
 from tests.support.waiting import wait_for
@@ -72,6 +77,30 @@ def test_deriving_a_run_that_has_restarted_takes_no_memory():
         derive_run(rig.tracked, dossier, out_of_sight=False)
     assert psutil.Process().memory_info().rss - before < 4 << 20
     assert rig.tracked.attempts[1].workers[49].worker.state_details.startswith("raised ErrorError")
+
+
+@pytest.mark.parametrize("source", ["its run", "its stop"])
+def test_deriving_a_job_whose_state_has_details_takes_no_memory(source):
+    rig, long = Rig("a"), "long " * 4000
+    record = JobRecord(job={"id": "job"}, ray={"status": "RUNNING"})
+    if source == "its stop":
+        record.stop_requested, record.recovery.stop_reason = True, long
+    run = rig.tracked.record.run
+    run.settled, run.state_details = True, long
+    rig.tracked.record.ending.SetInParent()
+    family, nodes, sessions = Family(record, {"run": rig.tracked}), Nodes(()), Sessions(())
+    before = psutil.Process().memory_info().rss
+    for _ in range(4000):
+        derive(family, nodes, sessions)
+    assert psutil.Process().memory_info().rss - before < 4 << 20
+    assert record.job.state_details.endswith(long)
+
+
+def test_ranks_that_keep_step_share_their_counts():
+    pulses = (Pulse(beat={"groups": [{"name": "0", "entered": count}]}) for count in (7, 8, 7))
+    first, ahead, last = (read(pulse).entered for pulse in pulses)
+    assert (first, ahead) == ({"0": 7}, {"0": 8})
+    assert last is first
 
 
 def test_a_pressure_that_lasts_is_reworded_rarely_unless_little_time_is_left(monkeypatch):

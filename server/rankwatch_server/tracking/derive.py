@@ -10,6 +10,7 @@ from rankwatch_protos.v1.run_pb2 import RUN_STATE_LOST
 from rankwatch_server.diagnosis.case import Case
 from rankwatch_server.diagnosis.dossier import ends_in
 from rankwatch_server.diagnosis.verdicts import judge_job
+from rankwatch_server.in_place import set_details
 from rankwatch_server.tracking import findings, job_state, run_state
 from rankwatch_server.tracking.absences import note_absences
 from rankwatch_server.tracking.family import Family, TrackedRun
@@ -52,7 +53,7 @@ def derive(family: Family, nodes: Nodes, sessions: Sessions) -> list[TrackedRun]
     for tracked in looked_at:
         _derive_run(family, tracked, nodes, sessions)
     if family.job is not None:
-        _conclude_job(family, family.job, nodes)
+        _conclude_job(family, family.job, nodes, sessions)
     findings.derive_pressure(family, nodes.by_id)
     return looked_at
 
@@ -84,10 +85,10 @@ def _derive_run(family: Family, tracked: TrackedRun, nodes: Nodes, sessions: Ses
     tracked.has_news = False
 
 
-def _conclude_job(family: Family, record: JobRecord, nodes: Nodes) -> None:
+def _conclude_job(family: Family, record: JobRecord, nodes: Nodes, sessions: Sessions) -> None:
     job = record.job
     runs = [tracked.record.run for tracked in family.runs.values()]
-    if job.run_ids != list(family.runs):
+    if job.run_ids != list(family.runs):  # in_place.py says why.
         job.run_ids[:] = family.runs
     failed_runs = [run for run in runs if ends_in(run, family.failures.values())]
     failure = judge_job(Case(job=record, nodes=nodes.by_id), a_run_failed=bool(failed_runs))
@@ -96,11 +97,13 @@ def _conclude_job(family: Family, record: JobRecord, nodes: Nodes) -> None:
         and failed_runs
         and (failed_runs[-1] is runs[-1] or not failure)
     ):
-        job.state_details = failed_runs[-1].state_details
+        set_details(job, failed_runs[-1].state_details)
     elif failure is not None:
-        job.state_details = failure.summary
+        set_details(job, failure.summary)
     elif job.state == JOB_STATE_RUNNING and runs:
-        job.state_details = runs[-1].state_details
+        set_details(job, runs[-1].state_details)
+    else:
+        set_details(job, job_state.describe_state(record, nodes, sessions))
     if failure is not None:
         failure.id = failure.job_id = job.id
     _replace_failures(family, "", [failure] if failure else [])

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Iterator
 
 from rankwatch_protos.clock import now
@@ -98,7 +99,8 @@ class NodeGpus:
         # As nearly always, all are up. Seeing that in its bytes is ten times quicker.
         all_up, in_bytes = _all_up(count)
         if not self._history.open.get(node.id) and in_bytes in gpu.SerializeToString():
-            self._links_up[gpu.uuid] = _shared(all_up | self._links_up.get(gpu.uuid, all_up))
+            uuid = sys.intern(gpu.uuid)
+            self._links_up[uuid] = _shared(all_up | self._links_up.get(uuid, all_up))
             return None
         links = {link.index: link.active for link in gpu.nvlinks}
         were_up = {index for index, active in links.items() if active}

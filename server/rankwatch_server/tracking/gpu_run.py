@@ -1,6 +1,7 @@
 """What is remembered of one attempt's GPUs: who is on which, and how long each finding has held."""
 
 import math
+import sys
 from collections.abc import Generator, Iterable, Mapping, Sequence
 
 from rankwatch_protos.v1 import failure_pb2 as pb
@@ -35,7 +36,7 @@ class AttemptGpus:
         self.next_look = -math.inf
         self._by_node: dict[str, list[Worker]] = {}
         self._grouped = (-math.inf, 0)
-        self._on: dict[int, set[str]] = {}
+        self._on: dict[int, tuple[str, ...]] = {}
         self._since: dict[Key, float] = {}
         self._until: dict[Key, float] = {}
 
@@ -65,8 +66,9 @@ class AttemptGpus:
         for worker in workers:
             before, held = self._on.get(worker.world_rank), gpus.held(worker)
             is_at_work = any((size or 0) > CONTEXT_BYTES for size in held.values())
-            if not before or is_at_work or (held and readable >= before):
-                self._on[worker.world_rank] = {key_of(device.gpu) for device in gpus.used(worker)}
+            if not before or is_at_work or (held and readable.issuperset(before)):
+                keys = [sys.intern(key_of(device.gpu)) for device in gpus.used(worker)]
+                self._on[worker.world_rank] = tuple(keys)
 
     def ranks_on(self, fault: GpuFault, workers: Iterable[Worker]) -> list[int]:
         """As of the last `locate`. A fault of the driver concerns every rank that has a GPU."""

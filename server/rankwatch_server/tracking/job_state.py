@@ -45,28 +45,34 @@ def derive_job(record: JobRecord, nodes: Nodes, sessions: Sessions, *, quiet: bo
     if code is not None:
         job.exit_code = code
     job.state = _state(record, nodes, sessions, quiet=quiet)
-    job.state_details = DETAILS.get(job.state, "")
-    if job.state == pb.JOB_STATE_LOST and nodes.is_lost(job.driver.node_id):
-        job.state_details += f": {job.driver.hostname}, with its driver, is down or cut off"
-    if job.state == pb.JOB_STATE_PENDING and not record.ray.status:
-        is_away = job.relaunch_of and not sessions.answering
-        job.state_details = "waiting for Ray to come back" if is_away else "being handed to Ray"
-    elif job.state in (pb.JOB_STATE_STOPPING, pb.JOB_STATE_STOPPED) and record.recovery.stop_reason:
-        job.state_details = f"rankwatch stopped it: {record.recovery.stop_reason}"
-    elif job.state == pb.JOB_STATE_STOPPING and record.ray.status == "PENDING" and job.spec.pip:
-        job.state_details += "; Ray stops it only once its pip install has ended or timed out"
-    elif job.state == pb.JOB_STATE_LOST and _has_a_retry_left(record):
-        job.state_details += "; it is relaunched if Ray comes back without it"
-    elif job.state == pb.JOB_STATE_PENDING and job.spec.pip:
-        job.state_details = "Ray is installing its pip packages; it has asked for no workers yet"
-    elif job.state == pb.JOB_STATE_RUNNING and awaits_an_install(record, nodes):
-        job.state_details = f"Ray is installing a runtime_env on {job.driver.hostname}"
     if job.state not in RAY_ENDINGS.values():
         job.ClearField("end_time")
     elif record.ray.HasField("end_time"):
         job.end_time.CopyFrom(record.ray.end_time)
     elif not job.HasField("end_time"):
         job.end_time.CopyFrom(job.driver.exit.exit_time if job.driver.HasField("exit") else now())
+
+
+def describe_state(record: JobRecord, nodes: Nodes, sessions: Sessions) -> str:
+    """For when neither a run nor a failure says more."""
+    job = record.job
+    details = DETAILS.get(job.state, "")
+    if job.state == pb.JOB_STATE_LOST and nodes.is_lost(job.driver.node_id):
+        details += f": {job.driver.hostname}, with its driver, is down or cut off"
+    if job.state == pb.JOB_STATE_PENDING and not record.ray.status:
+        is_away = job.relaunch_of and not sessions.answering
+        details = "waiting for Ray to come back" if is_away else "being handed to Ray"
+    elif job.state in (pb.JOB_STATE_STOPPING, pb.JOB_STATE_STOPPED) and record.recovery.stop_reason:
+        details = f"rankwatch stopped it: {record.recovery.stop_reason}"
+    elif job.state == pb.JOB_STATE_STOPPING and record.ray.status == "PENDING" and job.spec.pip:
+        details += "; Ray stops it only once its pip install has ended or timed out"
+    elif job.state == pb.JOB_STATE_LOST and _has_a_retry_left(record):
+        details += "; it is relaunched if Ray comes back without it"
+    elif job.state == pb.JOB_STATE_PENDING and job.spec.pip:
+        details = "Ray is installing its pip packages; it has asked for no workers yet"
+    elif job.state == pb.JOB_STATE_RUNNING and awaits_an_install(record, nodes):
+        details = f"Ray is installing a runtime_env on {job.driver.hostname}"
+    return details
 
 
 def _has_a_retry_left(record: JobRecord) -> bool:

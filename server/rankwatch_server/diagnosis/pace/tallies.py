@@ -3,6 +3,7 @@
 Every figure is a difference between two of one rank's own counters, so no clocks are compared.
 """
 
+import functools
 import itertools
 import math
 from array import array
@@ -49,7 +50,7 @@ class Counters(NamedTuple):
 
 class Reading(NamedTuple):
     counters: Counters
-    entered: dict[str, int]
+    entered: Mapping[str, int]
     """Collectives, by process group. Empty if they can't be counted."""
     is_counted: bool
     is_fresh: bool
@@ -61,10 +62,10 @@ class Reading(NamedTuple):
 
 def read(pulse: Pulse) -> Reading | None:
     beat = pulse.beat
-    spent, reports, entered, moves = beat.spent, beat.report_count, {}, 0
+    spent, reports, counts, moves = beat.spent, beat.report_count, [], 0
     is_counted, silence, uptime = not beat.groups_error, pulse.silent_seconds, beat.uptime_seconds
     for group in beat.groups if is_counted else ():
-        entered[group.name] = group.entered
+        counts.append((group.name, group.entered))
         moves += group.completed
     loading, waiting = spent.loading_seconds, spent.collective_seconds
     reporting, saving = spent.reporting_seconds, spent.checkpointing_seconds
@@ -77,8 +78,14 @@ def read(pulse: Pulse) -> Reading | None:
     is_sane = 0 <= seconds + delayed + uptime < ABSURD_SECONDS and min(counters) >= 0
     if not (is_sane and pulse.HasField("beat")):
         return None
-    is_fresh, age = silence < LATE_SECONDS, uptime + silence
+    is_fresh, age, entered = silence < LATE_SECONDS, uptime + silence, _shared(*counts)
     return Reading(counters, entered, is_counted, is_fresh, beat.activity, age, beat.rhythm_seconds)
+
+
+@functools.lru_cache(256)
+def _shared(*counts: tuple[str, int]) -> Mapping[str, int]:
+    """Ranks that keep step have the same counts, and those of three looks are held."""
+    return dict(counts)
 
 
 class Tally(NamedTuple):

@@ -1,5 +1,6 @@
 """What an attempt's workers use at one moment, by their nodes' latest samples."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -89,7 +90,8 @@ def _read_node(
         gpu_map = GpuMap(node)
         for worker in workers:
             rank, granted = worker.world_rank, gpu_map.granted(worker)
-            gpus[rank], reading.gpu_uuids[rank] = granted, [device.uuid for device in granted]
+            gpus[rank] = granted
+            reading.gpu_uuids[rank] = [sys.intern(device.uuid) for device in granted]
             if rank in seen:
                 seen[rank] |= _of_devices(granted) | _held(worker, gpu_map, granted)
     for ray_node in node.ray_nodes:

@@ -1,6 +1,7 @@
 """Which figures of a node and of a worker are kept. NaN stands for unknown."""
 
 import functools
+import sys
 from collections.abc import Collection, Mapping
 from math import nan
 
@@ -28,7 +29,7 @@ def node_values(node: Node) -> tuple[list[float], list[str]]:
             gpu.memory_used_bytes or (0 if gpu.HasField("memory_used_bytes") else nan),
             gpu.temperature_celsius or (0 if gpu.HasField("temperature_celsius") else nan),
         )
-    return values, list(gpus)
+    return values, list(map(sys.intern, gpus))
 
 
 def node_layout(node: Node) -> Layout:
@@ -38,7 +39,7 @@ def node_layout(node: Node) -> Layout:
         Column(pb.MEASURE_SHM_BYTES): node.shm.total_bytes,
     }
     for gpu in node.gpus:
-        if uuid := gpu.uuid:
+        if uuid := sys.intern(gpu.uuid):
             layout[Column(pb.MEASURE_GPU_UTILIZATION_PERCENT, uuid)] = 0
             layout[Column(pb.MEASURE_GPU_MEMORY_BYTES, uuid)] = gpu.memory_total_bytes
             layout[Column(pb.MEASURE_GPU_TEMPERATURE_CELSIUS, uuid)] = 0
