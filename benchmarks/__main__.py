@@ -4,12 +4,19 @@ import argparse
 import subprocess
 import sys
 
-PARTS = ("overhead", "agent_load", "scale", "history", "soak")
+PARTS = {
+    "overhead": "a real job with and without rankwatch (15 min)",
+    "agent_load": "the agent on a crowded node (1 min)",
+    "scale": "the server under a simulated cluster (13 min)",
+    "history": "lists and `why` with 10,000 runs (3 min)",
+    "soak": "memory while jobs come and go (8 min)",
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("part", nargs="?", choices=PARTS, help="only this one")
+    parts = "; ".join(f"{name}: {what}" for name, what in PARTS.items())
+    parser.add_argument("part", nargs="?", choices=PARTS, help=f"only this one. {parts}")
     parser.add_argument("options", nargs=argparse.REMAINDER, help="that part's own")
     arguments, failed = parser.parse_args(), []
     for part in [arguments.part] if arguments.part else PARTS:

@@ -1,5 +1,6 @@
 """Measures the agent with and without other processes: `python -m benchmarks.agent_load`."""
 
+import argparse
 import contextlib
 import itertools
 import os
@@ -74,6 +75,9 @@ def take_turns(folder: Path) -> dict[int, list[Usage]]:
 
 
 def main() -> None:
+    argparse.ArgumentParser(
+        prog="python -m benchmarks.agent_load", description=__doc__
+    ).parse_args()
     enter_pid_namespace()
     print(f"{RANKS} stand-in GPUs, {RANKS} staged ranks, {RANKS * LOADERS_PER_RANK} children")
     with tempfile.TemporaryDirectory() as folder:

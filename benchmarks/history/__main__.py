@@ -1,5 +1,6 @@
 """Times lists and `why` on a long and a short history: `python -m benchmarks.history`."""
 
+import argparse
 import contextlib
 import statistics
 import tempfile
@@ -35,6 +36,7 @@ def serve(stack: contextlib.ExitStack, home: Path) -> dict[str, Question]:
 
 
 def main() -> None:
+    argparse.ArgumentParser(prog="python -m benchmarks.history", description=__doc__).parse_args()
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         source = originals.record(folder / "originals")

@@ -17,6 +17,7 @@ from tests.support.cluster import Cluster
 
 RUNS_API = "/api/train/v2/runs/v1"
 FILLING_JOBS = 4
+HEADINGS = 28 * " " + "rankwatch baseline        ratio (its range)"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,22 +35,22 @@ def show(what: str, unit: str, pairs: Iterable[tuple[float, float]], most: float
     ours, theirs = zip(*pairs, strict=True)
     ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
     ratio = statistics.median(ratios)
+    target = f"at most {most:.3f}x" + f", or {1 / most:.0f}x faster" * (most < 0.5)
     print(
         f"{what:28}{statistics.median(ours):9.2f}{statistics.median(theirs):9.2f} {unit:4}"
         f"{ratio:7.3f}x ({min(ratios):.3f} to {max(ratios):.3f}) ",
-        targets.judge(f"at most {most:.3f}x", ratio <= most),
+        targets.judge(target, ratio <= most),
         flush=True,
     )
 
 
 def compare_jobs(bench: Bench, count: int) -> None:
     phases, pairs = calibrate(), list[tuple[Trial, Trial]]()
-    bench.submit([os.fspath(bench.cluster.home / "warm-up"), "1"], watched=True)
-    bench.wait_until_idle()
-    for number in range(count):
+    for number in range(1 + count):
         order = (True, False) if number % 2 else (False, True)
         trials = {watched: take_trial(bench, phases, watched=watched) for watched in order}
         pairs.append((trials[True], trials[False]))
+    del pairs[0]  # Its baseline starts 15 s later and steps slower than any other, in our favour.
     agents = [ours.agents[::-1] for ours, _ in pairs]
     show("the agent's CPU", "%", ((100 * a.cores, 100 * b.cores) for a, b in agents), 0.5)
     show("the agent's PSS", "MiB", ((a.pss_bytes / MIB, b.pss_bytes / MIB) for a, b in agents), 0.5)
@@ -96,7 +97,7 @@ def main() -> None:
     # As pip has done for Ray, and would for us if this were no editable install.
     for folder in ("agent", "client", "protos", "server"):
         compileall.compile_dir(ROOT / folder, quiet=1)
-    print(f"{os.cpu_count()} cores; medians of ours and of the baseline, and their ratio's range")
+    print(f"{os.cpu_count()} cores; medians\n{HEADINGS}")
     with tempfile.TemporaryDirectory() as home, Cluster(Path(home)).running() as cluster:
         bench = Bench(cluster)
         compare_jobs(bench, arguments.pairs)

@@ -59,7 +59,8 @@ def compare(ours: Steady, bares: list[Steady], *, is_judged: bool) -> None:
     usual = statistics.mean(bare.cores / bare.samples_a_second for bare in bares)
     cost = ours.cores / ours.samples_a_second / usual
     delay = ours.percentile(0.99) / statistics.mean(bare.percentile(0.99) for bare in bares)
-    print(f"       CPU for each sample {cost:.2f}x, p99 {delay:.1f}x")
+    unjudged = "" if is_judged else f"; their targets are for {TARGET_NODES:,} nodes"
+    print(f"       CPU for each sample {cost:.2f}x, p99 {delay:.1f}x{unjudged}")
     goals = {
         "CPU at most 2x, within one core": cost <= 2 and ours.cores <= 1,
         "at most 500 MiB": ours.memory_bytes <= 500 * MIB,

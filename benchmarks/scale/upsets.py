@@ -5,9 +5,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import psutil
+
 from benchmarks import targets
 from benchmarks.fleet import Fleet
 from rankwatch import Cause, Client, NodeState
+from rankwatch_protos.wording.units import MIB
 from tests.support.daemons import run_cli
 from tests.support.waiting import wait_for
 
@@ -48,6 +51,15 @@ def restart(server: Any, client: Client, fleet: Fleet, run_id: str) -> str:
 def death(server: Any, client: Client, fleet: Fleet, run_id: str) -> str:
     """The time counts until the verdict first names that rank alone."""
     rank = 2 * fleet.shape.ranks // 3
+    process, memory, waits = psutil.Process(server.process.pid), [], []
+
+    def has_settled() -> bool:
+        asked = time.monotonic()
+        run = client.get_run(run_id)
+        waits.append(time.monotonic() - asked)
+        memory.append(process.memory_info().rss)
+        return run.settled
+
     with ThreadPoolExecutor(1) as pool:
         began = time.monotonic()
         killing = pool.submit(fleet.kill, rank)
@@ -56,14 +68,16 @@ def death(server: Any, client: Client, fleet: Fleet, run_id: str) -> str:
                 raise TimeoutError("the culprit was never named")
             time.sleep(ASK_SECONDS)
         named = time.monotonic() - began
+        wait_for(has_settled, PATIENCE_SECONDS, "the run to settle")
         killing.result()
-    wait_for(lambda: client.get_run(run_id).settled, PATIENCE_SECONDS, "the run to settle")
     settled, (failure,) = time.monotonic() - began, client.list_failures(run_id)
     is_right = (failure.cause, failure.culprit_ranks) == (Cause.KILLED, (rank,))
     lines = run_cli(server.home, "why", run_id).stdout.splitlines()
     return (
         f"culprit named after {named:.1f} s; settled after {settled:.1f} s, "
         f"{'rightly' if is_right else 'WRONGLY'}; `why` has {len(lines)} lines\n       "
+        f"until then up to {max(memory) / MIB:.0f} MiB, and a query took up to {max(waits):.1f} s"
+        "\n       "
         + targets.judge(
             "right within 2 s, in 24 lines", is_right and named <= 2 and len(lines) <= 24
         )
