@@ -64,6 +64,8 @@ def death(server: Any, client: Client, fleet: Fleet, run_id: str) -> str:
         began = time.monotonic()
         killing = pool.submit(fleet.kill, rank)
         while not any(f.culprit_ranks == (rank,) for f in client.list_failures(run_id)):
+            if killing.done():
+                killing.result()  # Raises what went wrong there.
             if time.monotonic() - began > PATIENCE_SECONDS:
                 raise TimeoutError("the culprit was never named")
             time.sleep(ASK_SECONDS)

@@ -29,6 +29,13 @@ from tests.server.harness import TunedServer
 from tests.support.waiting import wait_for
 
 
+def assert_takes_no_memory(action, times):
+    before = psutil.Process().memory_info().rss
+    for _ in range(times):
+        action()
+    assert psutil.Process().memory_info().rss - before < 4 << 20
+
+
 def some_record(chance):
     def maybe(**fields):
         return {name: value for name, value in fields.items() if chance.random() < 0.7}
@@ -59,10 +66,7 @@ def test_storing_a_workers_figures_for_weeks_takes_no_memory():
     rig = Rig("a").use(cores=1, memory=GIB).watch(2)
     gauge, records = rig.attempt.watch.gauge, list(rig.attempt.workers.values())
     gauge.workers[0].gpu_uuids = ["GPU-" + "0" * 2000]
-    before = psutil.Process().memory_info().rss
-    for _ in range(20_000):
-        gauge.store_workers(records)
-    assert psutil.Process().memory_info().rss - before < 4 << 20
+    assert_takes_no_memory(lambda: gauge.store_workers(records), 20_000)
     assert list(records[0].use.gpu_uuids) == gauge.workers[0].gpu_uuids
 
 
@@ -72,10 +76,7 @@ def test_deriving_a_run_that_has_restarted_takes_no_memory():
         record.worker.exception.type = "Error" * 30
     rig.start_attempt("a")
     dossier = rig.tracked.dossier(None, rig.nodes)
-    before = psutil.Process().memory_info().rss
-    for _ in range(1500):
-        derive_run(rig.tracked, dossier, out_of_sight=False)
-    assert psutil.Process().memory_info().rss - before < 4 << 20
+    assert_takes_no_memory(lambda: derive_run(rig.tracked, dossier, out_of_sight=False), 1500)
     assert rig.tracked.attempts[1].workers[49].worker.state_details.startswith("raised ErrorError")
 
 
@@ -89,10 +90,7 @@ def test_deriving_a_job_whose_state_has_details_takes_no_memory(source):
     run.settled, run.state_details = True, long
     rig.tracked.record.ending.SetInParent()
     family, nodes, sessions = Family(record, {"run": rig.tracked}), Nodes(()), Sessions(())
-    before = psutil.Process().memory_info().rss
-    for _ in range(4000):
-        derive(family, nodes, sessions)
-    assert psutil.Process().memory_info().rss - before < 4 << 20
+    assert_takes_no_memory(lambda: derive(family, nodes, sessions), 4000)
     assert record.job.state_details.endswith(long)
 
 

@@ -97,13 +97,14 @@ def _conclude_job(family: Family, record: JobRecord, nodes: Nodes, sessions: Ses
         and failed_runs
         and (failed_runs[-1] is runs[-1] or not failure)
     ):
-        set_details(job, failed_runs[-1].state_details)
+        details = failed_runs[-1].state_details
     elif failure is not None:
-        set_details(job, failure.summary)
+        details = failure.summary
     elif job.state == JOB_STATE_RUNNING and runs:
-        set_details(job, runs[-1].state_details)
+        details = runs[-1].state_details
     else:
-        set_details(job, job_state.describe_state(record, nodes, sessions))
+        details = job_state.describe_state(record, nodes, sessions)
+    set_details(job, details)
     if failure is not None:
         failure.id = failure.job_id = job.id
     _replace_failures(family, "", [failure] if failure else [])

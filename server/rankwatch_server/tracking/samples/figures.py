@@ -29,7 +29,7 @@ def node_values(node: Node) -> tuple[list[float], list[str]]:
             gpu.memory_used_bytes or (0 if gpu.HasField("memory_used_bytes") else nan),
             gpu.temperature_celsius or (0 if gpu.HasField("temperature_celsius") else nan),
         )
-    return values, list(map(sys.intern, gpus))
+    return values, list(gpus)
 
 
 def node_layout(node: Node) -> Layout:

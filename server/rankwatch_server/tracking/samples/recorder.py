@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from rankwatch_protos.v1.node_pb2 import NODE_STATE_LOST, NODE_STATE_ONLINE, Node
@@ -20,8 +21,6 @@ from rankwatch_server.tracking.samples.track import Track
 WATCH_SECONDS = 1.0
 NODES_PER_TURN = 256
 WORKERS_PER_TURN = 1024
-# Times the number of turns. A longer wait between two points is a gap, whatever its cause.
-GAP_SECONDS = 5.0
 # Where points are rare, a block is stored before it is full. Until then a kill would lose it.
 LONGEST_BLOCK_SECONDS = 600
 
@@ -98,9 +97,10 @@ class Recorder:
         values, uuids = figures.node_values(node)
         if not track or not track.room or track.gpu_uuids != uuids:
             layout = figures.node_layout(node)
+            uuids = list(map(sys.intern, uuids))  # All that keep a UUID share one copy of it.
             track = self._follow(track, Subject(node_id=node.id), layout, uuids, period)
             self._of_nodes[node.id] = track
-        track.add(time, values, period * GAP_SECONDS * 1000)
+        track.add(time, values, period)
 
     def _take_ranks(
         self,
@@ -110,7 +110,7 @@ class Recorder:
         reading: Reading,
         period: int,
     ) -> None:
-        crew, times, longest = self._of_workers[key], reading.heard_at, period * GAP_SECONDS * 1000
+        crew, times = self._of_workers[key], reading.heard_at
         for rank in ranks:
             track = crew.get(rank)
             if (seen := reading.workers.get(rank)) is None:
@@ -126,7 +126,7 @@ class Recorder:
             if not track or not track.room or track.gpu_uuids != uuids:
                 layout = figures.worker_layout(self._nodes[node_id], worker.ray_node_id, uuids)
                 track = crew[rank] = self._follow(track, Subject(*key, rank), layout, uuids, period)
-            track.add(times[node_id], figures.worker_values(seen, len(uuids)), longest)
+            track.add(times[node_id], figures.worker_values(seen, len(uuids)), period)
 
     def _follow(
         self,

@@ -8,6 +8,9 @@ from rankwatch_server.store.blocks import Block
 from rankwatch_server.store.samples import Subject
 from rankwatch_server.tracking.samples.figures import Layout
 
+# A longer wait between two points is a gap, whatever its cause.
+GAP_PERIODS = 5
+
 
 @dataclass(slots=True, eq=False)
 class Track:
@@ -27,7 +30,9 @@ class Track:
     _times: "array[int]" = field(default_factory=lambda: array("q"))
     _values: "array[float]" = field(default_factory=lambda: array("f"))
 
-    def add(self, time: int, values: list[float], longest_step: float) -> None:
+    def add(self, time: int, values: list[float], period: int) -> None:
+        """`period` is the seconds that should pass between two points."""
+        longest_step = GAP_PERIODS * period * 1000
         is_joined = not self.is_broken and 0 < time - self.last_time <= longest_step
         if not self._times:
             self._follows = self.last_time if is_joined else 0
