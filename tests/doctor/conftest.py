@@ -51,7 +51,9 @@ class Site:
 
     def raylet(self, *flags, env=(), python=sys.executable, within=(), setup="", user=None):
         """`within` is a command that runs it, and `setup` shell code that comes before it."""
-        worker = f"{sysconfig.get_path('purelib')}/ray/_private/workers/setup_worker.py"
+        # Another user may be shut out of the folder that holds this environment.
+        packages = self.packages if user else sysconfig.get_path("purelib")
+        worker = f"{packages}/ray/_private/workers/setup_worker.py"
         becoming = [program("setpriv"), f"--reuid={user}", f"--regid={user}", "--clear-groups"]
         process = subprocess.Popen(
             [
