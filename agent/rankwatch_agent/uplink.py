@@ -91,6 +91,8 @@ class Uplink:
             # Given an iterator, gRPC would go on taking from it after the call has ended.
             sending = asyncio.create_task(self._send(call, resume_after))
             receiving = asyncio.create_task(self._receive(call, resume_after, endpoint))
+            # It can end in the call's error even once cancelled, which asyncio would log in full.
+            receiving.add_done_callback(lambda task: task.cancelled() or task.exception())
             try:
                 await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
                 if sending.done():

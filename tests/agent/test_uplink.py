@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import random
 import signal
 
@@ -189,6 +190,18 @@ def test_a_refusal_is_logged_once_in_the_servers_words(linked, caplog):
     # gRPC can lose the reason, so the first line may have none.
     reasons = [message.partition(": ")[2] for message in caplog.messages]
     assert reasons in (["the token is wrong; retrying"], ["", "the token is wrong; retrying"])
+
+
+def test_a_call_that_fails_as_the_agent_stops_logs_no_traceback(linked, caplog, monkeypatch):
+    async def fail_when_cancelled(*_):
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        raise grpc.RpcError
+
+    monkeypatch.setattr(Uplink, "_receive", fail_when_cancelled)
+    linked(lambda peer, uplink, spool: peer.heard(0, 1))
+    gc.collect()
+    assert caplog.messages == []
 
 
 def test_a_fault_in_sending_is_logged_and_the_link_is_made_again(linked, caplog):

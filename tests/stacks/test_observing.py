@@ -1,6 +1,7 @@
 """Stacks and flame graphs of real processes, with the real py-spy."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import sys
@@ -37,8 +38,12 @@ def titles(profile):
 
 
 def spies_on(worker):
-    children = psutil.Process().children()
-    return [c for c in children if c.name() == "py-spy" and str(worker.pid) in c.cmdline()]
+    spies = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):  # It has just ended, or is a zombie.
+            if child.name() == "py-spy" and str(worker.pid) in child.cmdline():
+                spies.append(child)
+    return spies
 
 
 @pytest.fixture
